@@ -1,0 +1,136 @@
+//! Why a call or a connection failed.
+
+use std::time::Duration;
+use std::{fmt, io};
+
+use super::Evidence;
+use crate::Printable;
+use crate::process::{Exit, SpawnError};
+use crate::rpc::{Flaw, RpcError, SendError};
+
+/// Why a call or a connection failed. Its `Display` names the cause and is safe for a terminal.
+///
+/// Only [`Closed`](Self::Closed) and [`Io`](Self::Io) end a connection.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Error {
+    /// The server did not start.
+    Spawn(SpawnError),
+    /// The server answered with a JSON-RPC error.
+    Rpc(Box<RpcError>),
+    /// No answer came in time. A late one will be dropped.
+    Timeout {
+        /// What was called.
+        method: String,
+        /// How long the call waited.
+        waited: Duration,
+        /// What the server wrote instead.
+        evidence: Box<Evidence>,
+    },
+    /// The answer came, but cannot be read.
+    Damaged {
+        /// What was called.
+        method: String,
+        /// What is wrong with the answer.
+        flaw: Flaw,
+    },
+    /// A payload is not valid JSON, or not of the type that was asked for.
+    Parse(serde_json::Error),
+    /// The message was not queued.
+    Send(SendError),
+    /// The host cancelled the call, or waited for one that is not in flight.
+    Cancelled,
+    /// The conversation is over.
+    Closed {
+        /// How it ended.
+        cause: Closed,
+        /// What the server wrote last.
+        evidence: Box<Evidence>,
+    },
+    /// A system call failed in the host.
+    Io(io::Error),
+}
+
+/// How a conversation ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Closed {
+    /// The server's process ended.
+    Exited(Exit),
+    /// The server closed its stdout, or the peer its end of the descriptor.
+    Stdout,
+    /// The server closed its stdin.
+    Stdin,
+    /// The host began a shutdown.
+    Shutdown,
+}
+
+impl fmt::Display for Closed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Closed::Exited(exit) => write!(f, "the server {exit}"),
+            Closed::Stdout => f.write_str("the server closed its stdout"),
+            Closed::Stdin => f.write_str("the server closed its stdin"),
+            Closed::Shutdown => f.write_str("the host has shut the connection down"),
+        }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Error::Spawn(error) => error.fmt(f),
+            Error::Rpc(error) => write!(f, "the server answered with {error}"),
+            Error::Timeout { method, waited, evidence } => {
+                write!(
+                    f,
+                    "timed out: the server did not answer {method:?} within {waited:.1?}{evidence}"
+                )
+            }
+            Error::Damaged { method, flaw } => {
+                write!(f, "the reply to {method:?} cannot be read: {flaw}")
+            }
+            Error::Parse(error) if error.is_data() => {
+                write!(
+                    f,
+                    "the server's message has an unexpected shape: {:.500}",
+                    Printable(error.to_string()).to_string()
+                )
+            }
+            Error::Parse(error) => write!(
+                f,
+                "the server's message is not valid JSON (NaN and Infinity are not): {error}"
+            ),
+            Error::Send(error) => error.fmt(f),
+            Error::Cancelled => f.write_str("the call was cancelled, or is not in flight"),
+            Error::Closed { cause, evidence } => write!(f, "{cause}{evidence}"),
+            Error::Io(error) => write!(f, "a system call failed in the host: {error}"),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<SpawnError> for Error {
+    fn from(error: SpawnError) -> Self {
+        Error::Spawn(error)
+    }
+}
+
+impl From<SendError> for Error {
+    fn from(error: SendError) -> Self {
+        Error::Send(error)
+    }
+}
+
+impl From<serde_json::Error> for Error {
+    fn from(error: serde_json::Error) -> Self {
+        Error::Parse(error)
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        Error::Io(error)
+    }
+}

@@ -1,0 +1,68 @@
+//! What a server wrote besides its answers, kept to explain a failure.
+
+use std::fmt;
+
+use crate::Printable;
+
+pub(super) const STDERR_TAIL: usize = 4096;
+pub(super) const EXCERPT: usize = 512;
+
+/// Bounded excerpts of what a server wrote besides its answers.
+///
+/// `Display` gives a labelled, terminal-safe paragraph for each part that is not empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Evidence {
+    /// The latest lines on stdout that were not messages.
+    pub noise: String,
+    /// The start of output that no newline has ended yet, or that was cut short by the end.
+    pub unfinished: String,
+    /// The latest replies whose id matched no request.
+    pub unmatched: String,
+    /// The last 4 KiB of stderr.
+    pub stderr: String,
+    /// How many bytes the server has not taken from the outgoing queue.
+    pub unsent: usize,
+}
+
+impl fmt::Display for Evidence {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.unsent > 0 {
+            write!(f, "\n  it is not reading its stdin: {} bytes are still unsent", self.unsent)?;
+        }
+        let parts = [
+            ("stray output on stdout", &self.noise),
+            ("output cut short, with no newline", &self.unfinished),
+            ("replies that match no request's id", &self.unmatched),
+            ("stderr", &self.stderr),
+        ];
+        for (label, text) in parts.into_iter().filter(|(_, text)| !text.trim().is_empty()) {
+            write!(f, "\n  {label}:")?;
+            text.trim_end().lines().try_for_each(|line| write!(f, "\n    {}", Printable(line)))?;
+        }
+        Ok(())
+    }
+}
+
+/// The last `N` bytes of all that was pushed.
+#[derive(Debug, Default)]
+pub(super) struct Tail<const N: usize>(Vec<u8>);
+
+impl<const N: usize> Tail<N> {
+    pub fn push(&mut self, bytes: &[u8]) {
+        if self.0.len() > 2 * N {
+            self.0.drain(..self.0.len() - N);
+        }
+        self.0.extend_from_slice(&bytes[bytes.len().saturating_sub(N)..]);
+    }
+
+    /// Pushes the start of a line, which says more about it than its end.
+    pub fn push_line(&mut self, line: &[u8]) {
+        self.push(&line[..line.len().min(N / 2)]);
+        self.push(b"\n");
+    }
+
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(&self.0[self.0.len().saturating_sub(N)..]).into_owned()
+    }
+}

@@ -1,0 +1,256 @@
+//! Bytes in, borrowed lines out. No I/O of its own.
+
+use std::io::{self, Read};
+use std::ops::Range;
+
+use memchr::memchr;
+
+/// The longest line that a [`Splitter`] accepts unless told otherwise: 64 MiB.
+pub const DEFAULT_LIMIT: usize = 64 * 1024 * 1024;
+
+/// The room offered to a read starts here, and grows while reads fill it, up to a large pipe's worth.
+const LEAST_ROOM: usize = 4 * 1024;
+const MOST_ROOM: usize = 256 * 1024;
+/// A buffer past this size is given back as soon as its line is done with. A smaller one is kept
+/// for a while, because faulting in fresh pages costs more than splitting does.
+const LARGE_BUFFER: usize = 4 * 1024 * 1024;
+const READS_BEFORE_SHRINKING: u32 = 64;
+/// How much of an oversized line's end is kept: enough for a trailing `id`.
+const TAIL: usize = 256;
+
+/// What a [`Splitter`] found. `T` is the borrowed bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Frame<T> {
+    /// A line, without its LF or CRLF and without a leading byte order mark. Never blank.
+    Line(T),
+    /// A line has just passed the limit; these are its first bytes, up to the limit. The rest is
+    /// dropped as it arrives.
+    TooLong(T),
+    /// The oversized line has ended; these are its last bytes, at most 256.
+    Skipped(T),
+}
+
+/// Splits a byte stream into lines without copying them.
+///
+/// The kernel reads straight into the splitter's buffer, and lines are lent as slices of it. Each
+/// byte is searched once, and only the unfinished tail of a read ever moves.
+///
+/// ```
+/// use forkline::frame::{Frame, Splitter};
+///
+/// let mut splitter = Splitter::new();
+/// splitter.read_from(&b"one\r\n\ntw"[..])?;
+/// assert_eq!(splitter.next_frame(), Some(Frame::Line(&b"one"[..])));
+/// assert_eq!(splitter.next_frame(), None);
+/// splitter.read_from(&b"o\n"[..])?;
+/// assert_eq!(splitter.next_frame(), Some(Frame::Line(&b"two"[..])));
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Splitter {
+    /// Initialised throughout, so that any part of it can be lent to a read.
+    buffer: Vec<u8>,
+    /// Where the first line not yet handed out begins. `start <= searched`.
+    start: usize,
+    /// There is no newline in `start..searched`. `searched <= end`.
+    searched: usize,
+    /// Where the data ends. `end <= buffer.len()`.
+    end: usize,
+    limit: usize,
+    /// The line at `start` is oversized and has been reported.
+    skipping: bool,
+    /// How much space the next read gets.
+    room: usize,
+    /// Reads since more than a quarter of the buffer was last in use.
+    roomy_reads: u32,
+}
+
+impl Default for Splitter {
+    fn default() -> Self {
+        Self::with_limit(DEFAULT_LIMIT)
+    }
+}
+
+impl Splitter {
+    /// A splitter with the [`DEFAULT_LIMIT`]. It allocates on first use.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A splitter for lines of at most `limit` bytes before their LF.
+    pub fn with_limit(limit: usize) -> Self {
+        let (buffer, room) = (Vec::new(), LEAST_ROOM);
+        Self { buffer, start: 0, searched: 0, end: 0, limit, skipping: false, room, roomy_reads: 0 }
+    }
+
+    /// Space for the next read, never empty. Follow with [`filled`](Self::filled).
+    pub fn space(&mut self) -> &mut [u8] {
+        self.move_tail_to_front();
+        let needed = self.end + self.room;
+        if needed > self.buffer.capacity() {
+            let doubled = (2 * self.buffer.capacity()).min(self.limit.saturating_add(self.room));
+            self.buffer.reserve_exact(doubled.max(needed) - self.buffer.len());
+        }
+        if needed > self.buffer.len() {
+            self.buffer.resize(needed, 0);
+        }
+        &mut self.buffer[self.end..needed]
+    }
+
+    /// Declares that `count` bytes were written to the start of [`space`](Self::space).
+    ///
+    /// # Panics
+    /// If `count` is more than that space holds.
+    pub fn filled(&mut self, count: usize) {
+        assert!(count <= self.buffer.len() - self.end, "filled more than the space holds");
+        self.end += count;
+        if count >= self.room {
+            self.room = (4 * self.room).min(MOST_ROOM).min(self.limit.max(LEAST_ROOM));
+        }
+        let is_roomy = self.end < self.buffer.capacity() / 4;
+        self.roomy_reads = if is_roomy { self.roomy_reads.saturating_add(1) } else { 0 };
+    }
+
+    /// Declares the end of the input, which makes a last line without a newline a line.
+    pub fn finish(&mut self) {
+        if self.start < self.end && self.buffer[self.end - 1] != b'\n' {
+            self.space()[0] = b'\n';
+            self.end += 1;
+        }
+    }
+
+    /// Reads once into the buffer, and returns the count. At EOF it calls [`finish`](Self::finish).
+    ///
+    /// For a descriptor, pass a `File` or a [`Pipe`](crate::process::Pipe) made from it.
+    pub fn read_from(&mut self, mut reader: impl Read) -> io::Result<usize> {
+        let count = reader.read(self.space())?;
+        if count == 0 {
+            self.finish()
+        } else {
+            self.filled(count)
+        }
+        Ok(count)
+    }
+
+    /// The next frame, or `None` if more input is needed. Take them all before reading again.
+    #[inline]
+    pub fn next_frame(&mut self) -> Option<Frame<&[u8]>> {
+        Some(match self.next_range()? {
+            Frame::Line(range) => Frame::Line(&self.buffer[range]),
+            Frame::TooLong(range) => Frame::TooLong(&self.buffer[range]),
+            Frame::Skipped(range) => Frame::Skipped(&self.buffer[range]),
+        })
+    }
+
+    /// Reads until there is a line, and lends it. Returns `None` at EOF.
+    ///
+    /// A line over the limit is an `InvalidData` error, after which the next line can be read.
+    pub fn read_line(&mut self, mut reader: impl Read) -> io::Result<Option<&[u8]>> {
+        let mut at_eof = false;
+        loop {
+            match self.next_range() {
+                Some(Frame::Line(range)) => return Ok(Some(&self.buffer[range])),
+                Some(Frame::TooLong(_)) => {
+                    let message =
+                        format!("a line is longer than the limit of {} bytes", self.limit);
+                    return Err(io::Error::new(io::ErrorKind::InvalidData, message));
+                }
+                Some(Frame::Skipped(_)) => {}
+                None if at_eof => return Ok(None),
+                None => match self.read_from(&mut reader) {
+                    Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                    count => at_eof = count? == 0,
+                },
+            }
+        }
+    }
+
+    /// The bytes that no frame has covered yet.
+    pub fn unfinished(&self) -> &[u8] {
+        &self.buffer[self.start..self.end]
+    }
+
+    /// The size of the buffer, in bytes.
+    pub fn capacity(&self) -> usize {
+        self.buffer.capacity()
+    }
+
+    pub(crate) fn limit(&self) -> usize {
+        self.limit
+    }
+
+    pub(crate) fn set_limit(&mut self, limit: usize) {
+        self.limit = limit;
+    }
+
+    /// What ranges from [`next_range`](Self::next_range) index, until it or `space` is next called.
+    #[inline]
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.buffer
+    }
+
+    /// The next frame as a range, so that a loop can hold it without borrowing.
+    #[inline]
+    pub(crate) fn next_range(&mut self) -> Option<Frame<Range<usize>>> {
+        loop {
+            let Some(offset) = memchr(b'\n', &self.buffer[self.searched..self.end]) else {
+                return self.out_of_lines();
+            };
+            let (start, newline) = (self.start, self.searched + offset);
+            if self.skipping || newline - start > self.limit {
+                return Some(self.end_oversized(newline));
+            }
+            (self.start, self.searched) = (newline + 1, newline + 1);
+            match self.buffer[start..newline] {
+                [b'!'..=b'~', .., b'!'..=b'~'] => return Some(Frame::Line(start..newline)),
+                ref line => {
+                    let start = start + if line.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
+                    let end = newline - usize::from(line.ends_with(b"\r"));
+                    if !self.buffer[start..end].trim_ascii_start().is_empty() {
+                        return Some(Frame::Line(start..end));
+                    }
+                }
+            }
+        }
+    }
+
+    #[cold]
+    fn end_oversized(&mut self, newline: usize) -> Frame<Range<usize>> {
+        self.skipping = !self.skipping;
+        if self.skipping {
+            self.searched = newline;
+            return Frame::TooLong(self.start..self.start + self.limit);
+        }
+        let tail = self.start.max(newline.saturating_sub(TAIL))..newline;
+        (self.start, self.searched) = (newline + 1, newline + 1);
+        Frame::Skipped(tail)
+    }
+
+    #[cold]
+    fn out_of_lines(&mut self) -> Option<Frame<Range<usize>>> {
+        self.searched = self.end;
+        if self.skipping {
+            self.start = self.start.max(self.end.saturating_sub(TAIL));
+        } else if self.end - self.start > self.limit {
+            self.skipping = true;
+            return Some(Frame::TooLong(self.start..self.start + self.limit));
+        }
+        let (capacity, needed) = (self.buffer.capacity(), self.end - self.start + self.room);
+        if capacity / 4 > needed
+            && (capacity > LARGE_BUFFER || self.roomy_reads > READS_BEFORE_SHRINKING)
+        {
+            self.move_tail_to_front();
+            self.buffer.truncate(needed);
+            self.buffer.shrink_to_fit();
+        }
+        None
+    }
+
+    fn move_tail_to_front(&mut self) {
+        if self.start > 0 {
+            self.buffer.copy_within(self.start..self.end, 0);
+            (self.searched, self.end) = (self.searched - self.start, self.end - self.start);
+            self.start = 0;
+        }
+    }
+}

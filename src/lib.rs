@@ -1,0 +1,13 @@
+//! Launch a server with pipe, fork, dup2 and execvp, and speak newline-delimited JSON-RPC to it,
+//! with no async runtime. That is the stdio transport of the Model Context Protocol (MCP).
+
+pub mod connection;
+pub mod frame;
+mod printable;
+pub mod process;
+pub mod rpc;
+mod sys;
+
+pub use connection::{Connection, Error, Event};
+pub use printable::Printable;
+pub use process::Command;

@@ -1,0 +1,86 @@
+//! Finding a program's file, and finding out why it would not run.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{self, Path, PathBuf};
+
+use super::SpawnCause;
+use crate::sys::{self, Failure, Step};
+
+/// Searched when the child has no PATH.
+const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+/// The absolute path of `program`, as a child with this PATH and working directory would find it.
+pub(super) fn find(
+    program: &OsStr,
+    search: Option<&OsStr>,
+    cwd: Option<&Path>,
+) -> Result<PathBuf, SpawnCause> {
+    if let Some(cwd) = cwd {
+        // The trailing dot makes this fail on a file, and on a directory that cannot be entered.
+        cwd.join(".")
+            .metadata()
+            .map_err(|error| SpawnCause::WorkingDirectory { path: cwd.into(), error })?;
+    }
+    let is_path = program.as_bytes().contains(&b'/');
+    let search = search.unwrap_or(DEFAULT_PATH.as_ref());
+    let mut unusable: Option<SpawnCause> = None;
+    for directory in std::env::split_paths(if is_path { OsStr::new("") } else { search }) {
+        let Ok(path) = path::absolute(cwd.unwrap_or(Path::new("")).join(directory).join(program))
+        else {
+            continue;
+        };
+        let cause = match path.metadata() {
+            Ok(found) if found.is_file() && sys::is_executable(&path) => return Ok(path),
+            Ok(found) if found.is_dir() && !program.is_empty() => SpawnCause::IsDirectory { path },
+            Ok(found) if !found.is_dir() => SpawnCause::NotExecutable { path },
+            Err(error) if is_path && error.kind() != io::ErrorKind::NotFound => {
+                SpawnCause::System { step: "reach its file", error }
+            }
+            _ => continue,
+        };
+        unusable.get_or_insert(cause);
+    }
+    Err(unusable
+        .unwrap_or(SpawnCause::NotFound { searched: (!is_path).then(|| search.to_owned()) }))
+}
+
+/// Turns a failed step and its errno into a cause. `path` is known to be an executable file.
+pub(super) fn explain(
+    Failure { step, error }: Failure,
+    path: &Path,
+    cwd: Option<&Path>,
+) -> SpawnCause {
+    let step = match (step, error.raw_os_error().unwrap_or(0)) {
+        (_, libc::EMFILE | libc::ENFILE) => return SpawnCause::OutOfDescriptors,
+        (Step::Chdir, _) => {
+            return SpawnCause::WorkingDirectory { path: cwd.unwrap_or(path).into(), error };
+        }
+        (Step::Exec, errno @ (libc::ENOENT | libc::ENOTDIR | libc::EACCES)) => {
+            match interpreter(path) {
+                None if errno == libc::EACCES => "execute it",
+                interpreter => {
+                    return SpawnCause::BadInterpreter { path: path.into(), interpreter };
+                }
+            }
+        }
+        (Step::Pipe, _) => "make its pipes",
+        (Step::Fork, _) => "fork",
+        (Step::Session, _) => "give it a session",
+        (Step::Lifeline, _) => "arm its lifeline",
+        (Step::Dup2, _) => "connect its pipes",
+        (Step::Exec, _) => "execute it",
+    };
+    SpawnCause::System { step, error }
+}
+
+/// The program on a script's `#!` line, read as the kernel reads it: a CR is part of the name.
+fn interpreter(script: &Path) -> Option<PathBuf> {
+    let mut head: Vec<u8> = Vec::new();
+    File::open(script).ok()?.take(256).read_to_end(&mut head).ok()?;
+    let line = head.strip_prefix(b"#!")?.split(|&byte| byte == b'\n').next()?;
+    let name = line.split(|&byte| byte == b' ' || byte == b'\t').find(|word| !word.is_empty())?;
+    Some(OsStr::from_bytes(name).into())
+}

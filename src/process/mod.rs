@@ -1,0 +1,27 @@
+//! Start a program on pipes, and end it.
+//!
+//! ```
+//! use std::io::{Read, Write};
+//! use forkline::process::{Command, Exit};
+//!
+//! let mut child = Command::new("tr").args(["a-z", "A-Z"]).spawn()?;
+//! child.stdin.take().unwrap().write_all(b"quiet")?;
+//! let mut text = String::new();
+//! child.stdout.take().unwrap().read_to_string(&mut text)?;
+//! assert_eq!(text, "QUIET");
+//! assert_eq!(child.shutdown(), Exit::Code(0));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod child;
+mod command;
+mod environment;
+mod error;
+mod lifeline;
+mod lookup;
+mod pipe;
+
+pub use child::{Child, Exit};
+pub use command::{Command, Fork, Stderr};
+pub use error::{SpawnCause, SpawnError};
+pub use pipe::Pipe;

@@ -1,0 +1,112 @@
+//! What can go wrong with one message.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::Printable;
+
+/// A JSON-RPC error object: the peer understood the request and refused it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RpcError {
+    /// The kind of error. Any integer is accepted, 0 too.
+    pub code: i64,
+    /// A sentence for people.
+    #[serde(default)]
+    pub message: String,
+    /// Details, if any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub data: Option<Value>,
+}
+
+impl RpcError {
+    /// The line is not JSON.
+    pub const PARSE_ERROR: i64 = -32700;
+    /// The JSON is not a request.
+    pub const INVALID_REQUEST: i64 = -32600;
+    /// There is no such method.
+    pub const METHOD_NOT_FOUND: i64 = -32601;
+    /// The parameters are wrong.
+    pub const INVALID_PARAMS: i64 = -32602;
+    /// The peer failed on its own account.
+    pub const INTERNAL_ERROR: i64 = -32603;
+
+    /// An error without data.
+    pub fn new(code: i64, message: impl Into<String>) -> Self {
+        Self { code, message: message.into(), data: None }
+    }
+
+    /// The refusal of a method that is not served.
+    pub fn method_not_found(method: &str) -> Self {
+        Self::new(Self::METHOD_NOT_FOUND, format!("method not found: {method:.100}"))
+    }
+}
+
+impl fmt::Display for RpcError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "error {}: {}", self.code, Printable(&self.message))
+    }
+}
+
+impl std::error::Error for RpcError {}
+
+/// Why a line is not a usable message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Flaw {
+    /// It is not one JSON object.
+    Malformed,
+    /// It ends before its object does.
+    CutShort,
+    /// It nests more than 1,024 levels.
+    TooDeep,
+    /// It is longer than the limit, given in bytes.
+    TooLong(usize),
+    /// It is an object, but no JSON-RPC 2.0 request, notification or response.
+    NotJsonRpc,
+}
+
+impl fmt::Display for Flaw {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Flaw::Malformed => f.write_str("it is not a well-formed JSON object"),
+            Flaw::CutShort => f.write_str("it was cut short"),
+            Flaw::TooDeep => {
+                write!(f, "it is nested more than {} levels deep", super::scan::DEPTH_LIMIT)
+            }
+            Flaw::TooLong(limit) => write!(f, "it is over the size limit of {limit} bytes"),
+            Flaw::NotJsonRpc => f.write_str("it lacks the members of a JSON-RPC 2.0 message"),
+        }
+    }
+}
+
+impl std::error::Error for Flaw {}
+
+/// A message was not queued. No part of it is sent, and the connection stays usable.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum SendError {
+    /// The outgoing queue is at its limit, given in bytes, because the peer is not reading.
+    Full(usize),
+    /// The message alone is over the limit, given in bytes.
+    TooLarge(usize),
+    /// The value cannot be written as JSON.
+    Serialize(serde_json::Error),
+}
+
+impl fmt::Display for SendError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Full(limit) => {
+                write!(f, "the outgoing queue is full ({limit} bytes): the peer is not reading")
+            }
+            Self::TooLarge(limit) => {
+                write!(f, "the message is over the size limit of {limit} bytes and was not sent")
+            }
+            Self::Serialize(error) => write!(f, "the message cannot be written as JSON: {error}"),
+        }
+    }
+}
+
+impl std::error::Error for SendError {}

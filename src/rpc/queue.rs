@@ -1,0 +1,195 @@
+//! The bounded buffer that outgoing messages are serialized into.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+use super::{Json, RpcError, SendError};
+
+pub(crate) const DEFAULT_QUEUE_LIMIT: usize = 64 * 1024 * 1024;
+/// A buffer larger than this is given back once it is empty.
+const KEPT_CAPACITY: usize = 1024 * 1024;
+
+/// Whole lines waiting to be written.
+#[derive(Debug)]
+pub(crate) struct Queue {
+    /// Never longer than `limit`, and ends in a newline unless it is empty.
+    bytes: Vec<u8>,
+    /// How much of `bytes` has been written.
+    sent: usize,
+    pub limit: usize,
+    pub message_limit: usize,
+}
+
+/// The space that one message is written into.
+pub(crate) struct Draft<'a> {
+    bytes: &'a mut Vec<u8>,
+    /// The length that `bytes` may reach.
+    end: usize,
+}
+
+impl Queue {
+    pub fn new(limit: usize) -> Self {
+        Self { bytes: Vec::new(), sent: 0, limit, message_limit: usize::MAX }
+    }
+
+    pub fn unsent(&self) -> &[u8] {
+        &self.bytes[self.sent..]
+    }
+
+    pub fn mark_sent(&mut self, count: usize) {
+        self.sent += count;
+        if self.sent == self.bytes.len() {
+            self.clear();
+        }
+    }
+
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.bytes.shrink_to(KEPT_CAPACITY);
+        self.sent = 0;
+    }
+
+    /// Queues a request, or with no `id` a notification. Returns the line.
+    pub fn call(
+        &mut self,
+        id: Option<u64>,
+        method: &str,
+        params: impl FnOnce(&mut Draft<'_>) -> serde_json::Result<()>,
+    ) -> Result<&[u8], SendError> {
+        self.push(|draft| {
+            draft.raw(br#"{"jsonrpc":"2.0""#)?;
+            if let Some(id) = id {
+                draft.raw(br#","id":"#)?;
+                draft.value(&id)?;
+            }
+            draft.raw(br#","method":"#)?;
+            draft.value(method)?;
+            // JSON-RPC has no null parameters, and TypeScript peers drop such a message unanswered.
+            const PARAMS: &[u8] = br#","params":"#;
+            let before = draft.bytes.len();
+            draft.raw(PARAMS)?;
+            params(draft)?;
+            if draft.bytes[before + PARAMS.len()..] == *b"null" {
+                draft.bytes.truncate(before);
+            }
+            draft.raw(b"}")
+        })
+    }
+
+    /// Queues an answer, with the peer's `id` exactly as the peer wrote it. Returns the line.
+    pub fn answer(
+        &mut self,
+        id: Option<Json<'_>>,
+        answer: Result<impl Serialize, &RpcError>,
+    ) -> Result<&[u8], SendError> {
+        self.push(|draft| {
+            draft.raw(br#"{"jsonrpc":"2.0""#)?;
+            if let Some(id) = id {
+                draft.raw(br#","id":"#)?;
+                draft.value(&id)?;
+            }
+            match answer {
+                Ok(result) => draft.raw(br#","result":"#).and_then(|()| draft.value(&result))?,
+                Err(error) => draft.raw(br#","error":"#).and_then(|()| draft.value(error))?,
+            }
+            draft.raw(b"}")
+        })
+    }
+
+    /// Queues all that `write` writes as exactly one line, or else nothing.
+    pub fn push(
+        &mut self,
+        write: impl FnOnce(&mut Draft<'_>) -> serde_json::Result<()>,
+    ) -> Result<&[u8], SendError> {
+        // Moving the unsent bytes only now and then keeps a slow drain linear.
+        if self.sent > self.bytes.len() / 4 {
+            self.bytes.drain(..std::mem::take(&mut self.sent));
+        }
+        let start = self.bytes.len();
+        let own_end = start.saturating_add(self.message_limit).saturating_add(1);
+        let mut draft = Draft { bytes: &mut self.bytes, end: self.limit.min(own_end) };
+        match write(&mut draft).and_then(|()| draft.end_line(start)) {
+            Ok(()) => Ok(&self.bytes[start..self.bytes.len() - 1]),
+            Err(error) => {
+                self.bytes.truncate(start);
+                Err(match error {
+                    error if !error.is_io() => SendError::Serialize(error),
+                    _ if start == 0 || own_end <= self.limit => {
+                        SendError::TooLarge(self.message_limit.min(self.limit))
+                    }
+                    _ => SendError::Full(self.limit),
+                })
+            }
+        }
+    }
+}
+
+impl Draft<'_> {
+    #[inline]
+    pub fn raw(&mut self, text: &[u8]) -> serde_json::Result<()> {
+        self.write_all(text).map_err(serde_json::Error::io)
+    }
+
+    #[inline]
+    pub fn value(&mut self, value: &(impl Serialize + ?Sized)) -> serde_json::Result<()> {
+        serde_json::to_writer(self, value)
+    }
+
+    /// Ends the line that began at `start`, having removed whatever else a peer could take for a
+    /// line's end: CR and LF between the tokens of raw JSON, and U+2028 and U+2029 in strings.
+    fn end_line(&mut self, start: usize) -> serde_json::Result<()> {
+        let is_separator =
+            |text: &[u8]| matches!(text, [b'\n' | b'\r', ..] | [0xe2, 0x80, 0xa8 | 0xa9, ..]);
+        let line = &self.bytes[start..];
+        if let Some(first) =
+            memchr::memchr3_iter(b'\n', b'\r', 0xe2, line).find(|&at| is_separator(&line[at..]))
+        {
+            let text = self.bytes.split_off(start + first);
+            let mut rest = text.as_slice();
+            loop {
+                let (replacement, length): (&[u8], usize) = match rest {
+                    [] => break,
+                    [b'\n' | b'\r', ..] => (b"", 1),
+                    [0xe2, 0x80, 0xa8, ..] => (br"\u2028", 3),
+                    [0xe2, 0x80, 0xa9, ..] => (br"\u2029", 3),
+                    _ => (&rest[..1], 1),
+                };
+                self.raw(replacement)?;
+                rest = &rest[length..];
+            }
+        }
+        self.raw(b"\n")
+    }
+
+    #[cold]
+    fn grow(&mut self, needed: usize) -> io::Result<()> {
+        if needed > self.end {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
+        let doubled = (2 * self.bytes.capacity()).max(256).min(self.end);
+        self.bytes.reserve_exact(doubled.max(needed) - self.bytes.len());
+        Ok(())
+    }
+}
+
+impl Write for Draft<'_> {
+    #[inline]
+    fn write(&mut self, text: &[u8]) -> io::Result<usize> {
+        self.write_all(text).map(|()| text.len())
+    }
+
+    #[inline]
+    fn write_all(&mut self, text: &[u8]) -> io::Result<()> {
+        let needed = self.bytes.len() + text.len();
+        if needed > self.bytes.capacity().min(self.end) {
+            self.grow(needed)?;
+        }
+        self.bytes.extend_from_slice(text);
+        Ok(())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

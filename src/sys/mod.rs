@@ -1,0 +1,34 @@
+//! The operating system and the processor: every `unsafe` block and every platform `cfg`.
+#![allow(unsafe_code)]
+
+mod fd;
+mod fork;
+pub(crate) mod lifeline;
+mod poll;
+mod process;
+mod spawn;
+pub(crate) mod vector;
+
+pub(crate) use fd::{
+    Writer, dev_null, end_writing, is_executable, pipe, read, resize_pipe, set_nonblocking,
+};
+pub(crate) use poll::{Slot, after, poll};
+pub(crate) use process::{Process, Status, signal_name};
+pub(crate) use spawn::{Failure, Plan, Step, Stream, spawn};
+
+use std::io;
+
+/// Turns a C return value of -1 into the current `errno`. Does not allocate.
+fn check<T: PartialEq + From<i8>>(value: T) -> io::Result<T> {
+    if value == T::from(-1) { Err(io::Error::last_os_error()) } else { Ok(value) }
+}
+
+/// Repeats a system call that a signal handler interrupted.
+fn retry<T>(mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    loop {
+        match call() {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            result => return result,
+        }
+    }
+}
