@@ -3,6 +3,8 @@
 
 pub mod connection;
 pub mod frame;
+#[cfg(feature = "mcp")]
+pub mod mcp;
 mod printable;
 pub mod process;
 pub mod rpc;

@@ -275,7 +275,7 @@ impl Connection {
         while let Some(item) = self.held.pop_front().or_else(|| self.next_item()) {
             each(self.inbox.lend(item), &mut self.outbox);
         }
-        self.wire.write(&mut self.outbox.queue);
+        self.write();
         Ok(())
     }
 
@@ -288,8 +288,14 @@ impl Connection {
         }
     }
 
-    fn send_now(&mut self) -> Result<(), Error> {
+    /// Writes what the pipe will take.
+    #[inline]
+    pub(crate) fn write(&mut self) {
         self.wire.write(&mut self.outbox.queue);
+    }
+
+    fn send_now(&mut self) -> Result<(), Error> {
+        self.write();
         if self.wire.can_write() {
             return Ok(());
         }
@@ -381,7 +387,7 @@ impl Driven for Connection {
     }
 
     fn is_over(&self) -> bool {
-        self.wire.is_over() && !self.undelivered
+        self.wire.is_over() && !self.undelivered && self.outbox.in_flight() == 0
     }
 }
 

@@ -1,6 +1,6 @@
 //! One server for many threads: a thread owns the connection, and the others send it orders.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -104,7 +104,7 @@ impl<P: Endpoint> Handle<P> {
         timeout: Option<Duration>,
     ) -> Result<Ticket<P::Error>, Error> {
         self.refuse_own_thread()?;
-        let params = serde_json::value::to_raw_value(&params).map_err(SendError::Serialize)?;
+        let params = to_raw(params)?;
         let (answer, outcome) = mpsc::sync_channel(1);
         let ticket = self.tickets.fetch_add(1, Ordering::Relaxed);
         self.order(Order::Call(
@@ -165,6 +165,11 @@ impl<P: Endpoint> Drop for Handle<P> {
     }
 }
 
+/// Serializes on the caller's thread, so that the value itself need not be `Send`.
+pub(crate) fn to_raw(value: impl Serialize) -> Result<Box<RawValue>, SendError> {
+    serde_json::value::to_raw_value(&value).map_err(SendError::Serialize)
+}
+
 fn shut_down() -> Error {
     Error::Closed { cause: Closed::Shutdown, evidence: Box::default() }
 }
@@ -175,8 +180,8 @@ struct Owner<P: Endpoint> {
     orders: Receiver<Order<P>>,
     ear: Pipe,
     rung: Arc<AtomicBool>,
-    /// Calls that the endpoint does not take yet, with their tickets.
-    waiting: Vec<(u64, Call<P::Error>)>,
+    /// Orders that the endpoint does not take yet.
+    waiting: VecDeque<Order<P>>,
     answers: HashMap<RequestId, (u64, Answer<P::Error>)>,
     ids: HashMap<u64, RequestId>,
 }
@@ -192,10 +197,10 @@ impl<P: Endpoint> Owner<P> {
             let mut is_behind = true;
             for _ in 0..BACKLOG {
                 match self.orders.try_recv() {
-                    Ok(Order::Call(ticket, call)) => self.waiting.push((ticket, call)),
                     Ok(Order::Cancel(ticket)) => self.cancel(ticket),
-                    Ok(Order::Run(job)) => job(&mut self.endpoint),
+
                     Ok(Order::Shutdown) => is_ending = true,
+                    Ok(order) => self.waiting.push_back(order),
                     Err(reason) => {
                         (is_behind, is_orphaned) = (false, reason == TryRecvError::Disconnected);
                         is_ending |= is_orphaned;
@@ -226,31 +231,39 @@ impl<P: Endpoint> Owner<P> {
     }
 
     fn start_waiting(&mut self) {
-        if !self.endpoint.takes_calls() {
-            return;
-        }
-        for (ticket, Call { method, params, timeout, answer }) in self.waiting.drain(..) {
-            match self.endpoint.start(&method, &params, timeout) {
-                Ok(id) => {
-                    self.ids.insert(ticket, id);
-                    self.answers.insert(id, (ticket, answer));
+        while self.endpoint.takes_calls()
+            && let Some(order) = self.waiting.pop_front()
+        {
+            match order {
+                Order::Call(ticket, Call { method, params, timeout, answer }) => {
+                    match self.endpoint.start(&method, &params, timeout) {
+                        Ok(id) => {
+                            self.ids.insert(ticket, id);
+                            self.answers.insert(id, (ticket, answer));
+                        }
+                        Err(error) => _ = answer.send(Err(error)),
+                    }
                 }
-                Err(error) => _ = answer.send(Err(error)),
+                Order::Run(job) => job(&mut self.endpoint),
+                Order::Cancel(_) | Order::Shutdown => {}
             }
         }
     }
 
     fn cancel(&mut self, ticket: u64) {
-        let answer = match self.ids.remove(&ticket) {
-            Some(id) => {
-                self.endpoint.abandon(id);
-                self.answers.remove(&id).map(|(_, answer)| answer)
-            }
-            None => self
+        let answer = if let Some(id) = self.ids.remove(&ticket) {
+            self.endpoint.abandon(id);
+            self.answers.remove(&id).map(|(_, answer)| answer)
+        } else {
+            let place = self
                 .waiting
-                .extract_if(.., |(own, _)| *own == ticket)
-                .next()
-                .map(|(_, call)| call.answer),
+                .iter()
+                .position(|order| matches!(order, Order::Call(own, _) if *own == ticket));
+            let Some(Order::Call(_, call)) = place.and_then(|place| self.waiting.remove(place))
+            else {
+                return;
+            };
+            Some(call.answer)
         };
         _ = answer.map(|answer| answer.send(Err(Error::Cancelled.into())));
     }
@@ -341,17 +354,13 @@ impl SharedConnection {
 
     /// Sends a notification.
     pub fn notify(&self, method: &str, params: impl Serialize) -> Result<(), Error> {
-        let (method, params) = (
-            method.to_owned(),
-            serde_json::value::to_raw_value(&params).map_err(SendError::Serialize)?,
-        );
+        let (method, params) = (method.to_owned(), to_raw(params)?);
         self.0.run(move |connection| connection.notify(&method, params))?
     }
 
     /// Answers a request of the server's that the callback left open.
     pub fn reply(&self, id: Json<'_>, result: impl Serialize) -> Result<(), Error> {
-        let (id, result) =
-            (id.to_buf(), serde_json::value::to_raw_value(&result).map_err(SendError::Serialize)?);
+        let (id, result) = (id.to_buf(), to_raw(result)?);
         self.0.run(move |connection| connection.reply(id.as_json(), result))?
     }
 

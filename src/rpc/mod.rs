@@ -30,3 +30,5 @@ pub(crate) use pending::{Call, Pending};
 pub(crate) use queue::{DEFAULT_QUEUE_LIMIT, Queue};
 pub(crate) use recover::{Bytes, Finding, Recovery};
 pub(crate) use scan::Items;
+#[cfg(feature = "mcp")]
+pub(crate) use {outbox::Tap, pending::IdMap, queue::Draft};

@@ -17,7 +17,7 @@ pub enum Direction {
     Received,
 }
 
-type Tap = Box<dyn FnMut(Direction, &[u8]) + Send>;
+pub(crate) type Tap = Box<dyn FnMut(Direction, &[u8]) + Send>;
 
 /// Messages waiting to be written, and calls waiting for an answer.
 ///

@@ -138,14 +138,16 @@ impl Pending {
             && self.methods.iter().any(|ours| method.is_string(ours))
     }
 
-    pub fn set_deadline(&mut self, id: RequestId, deadline: Instant) {
+    /// Moves a call's deadline on to `deadline`, but to no more than `ceiling` after its start.
+    #[cfg(any(feature = "mcp", test))]
+    pub fn extend(&mut self, id: RequestId, deadline: Instant, ceiling: Duration) {
         if let Some(call) = self.calls.get_mut(&id) {
-            call.deadline = deadline;
-            self.note(deadline);
+            call.deadline = deadline.min(after(call.started, ceiling)).max(call.deadline);
         }
     }
 
     /// Moves every deadline, for time that should not count against the peer.
+    #[cfg(any(feature = "mcp", test))]
     pub fn postpone(&mut self, by: Duration) {
         self.calls.values_mut().for_each(|call| {
             (call.started, call.deadline) = (call.started + by, call.deadline + by)
@@ -188,7 +190,7 @@ mod tests {
         let mut pending = Pending::new();
         let [slow, quick, extended] =
             [9, 2, 2].map(|timeout| pending.begin("m", start, seconds(timeout)));
-        pending.set_deadline(extended, start + seconds(5));
+        pending.extend(extended, start + seconds(8), seconds(5));
         assert_eq!(pending.due(Some(start + seconds(1))), []);
         assert_eq!(pending.due(Some(start + seconds(2))), [quick]);
         pending.end(quick);

@@ -1,0 +1,46 @@
+//! A Model Context Protocol client, for revision 2026-07-28 and the four before it.
+//!
+//! ```no_run
+//! use forkline::{Command, mcp::Client};
+//! use serde_json::json;
+//!
+//! let mut client = Client::connect(Command::new("uvx").arg("mcp-server-time"))?;
+//! let result = client.call_tool("get_current_time", json!({"timezone": "UTC"}))?;
+//! println!("{}", result.text());
+//! # Ok::<(), forkline::mcp::Error>(())
+//! ```
+//!
+//! A call can go wrong in three ways. The tool itself fails: the call is `Ok`, with
+//! [`ToolResult::is_error`] set. The server refuses the request: [`Error::Rpc`]. Or no answer
+//! comes: [`Error::Transport`].
+
+mod builder;
+mod client;
+mod error;
+mod event;
+mod input;
+mod negotiate;
+mod requests;
+mod session;
+mod shared;
+mod types;
+
+pub use builder::Builder;
+pub use client::Client;
+pub use error::Error;
+pub use event::{Change, Event};
+pub use input::Input;
+pub use requests::ToolCall;
+pub use shared::SharedClient;
+pub use types::{Content, Era, LEGACY_VERSIONS, MODERN_VERSION, ServerInfo, Tool, ToolResult};
+
+/// Names that revision 2026-07-28 gives to `_meta` members and errors.
+pub(crate) mod modern {
+    pub const VERSION_KEY: &str = "io.modelcontextprotocol/protocolVersion";
+    pub const CAPABILITIES_KEY: &str = "io.modelcontextprotocol/clientCapabilities";
+    pub const CLIENT_INFO_KEY: &str = "io.modelcontextprotocol/clientInfo";
+    pub const SERVER_INFO_KEY: &str = "io.modelcontextprotocol/serverInfo";
+    pub const HEADER_MISMATCH: i64 = -32020;
+    pub const MISSING_CAPABILITY: i64 = -32021;
+    pub const UNSUPPORTED_VERSION: i64 = -32022;
+}

@@ -1,0 +1,123 @@
+//! One MCP server for many threads.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use super::requests::typed_requests;
+use super::{Client, Error, Event, ServerInfo};
+use crate::connection::Ticket;
+use crate::connection::shared::{Endpoint, Handle, to_raw};
+use crate::process::Exit;
+use crate::rpc::{JsonBuf, RequestId};
+
+/// A [`Client`] that many threads can call at once. Dropping the last clone shuts it down.
+///
+/// A thread of its own runs the callbacks, even while the host is idle. They must not call this
+/// handle; that fails at once rather than hanging. Calls made while it connects wait for it.
+///
+/// ```no_run
+/// use forkline::{Command, mcp::Client};
+///
+/// let client = Client::builder().start(&Command::new("my-server"))?.share()?;
+/// std::thread::scope(|threads| {
+///     threads.spawn(|| client.call_tool("slow", ()));
+///     threads.spawn(|| client.call_tool("quick", ()));
+/// });
+/// # Ok::<(), forkline::mcp::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct SharedClient(Arc<Handle<Client>>);
+
+impl Client {
+    /// Moves the client to a thread of its own, and returns a `Send + Sync` handle to it.
+    pub fn share(self) -> Result<SharedClient, Error> {
+        Ok(SharedClient(Handle::new(self)?))
+    }
+}
+
+impl SharedClient {
+    /// Waits until connecting has succeeded or failed.
+    pub fn ready(&self) -> Result<ServerInfo, Error> {
+        self.0.run(|client| client.server().cloned())?
+    }
+
+    typed_requests!();
+
+    /// Sends any request, with what the revision requires added, and waits for its result.
+    pub fn request(&self, method: &str, params: impl Serialize) -> Result<JsonBuf, Error> {
+        self.start(method, params, None)?.wait()
+    }
+
+    /// Sends a request, with the client's deadline unless `timeout` gives one.
+    pub fn start(
+        &self,
+        method: &str,
+        params: impl Serialize,
+        timeout: Option<Duration>,
+    ) -> Result<Ticket<Error>, Error> {
+        Ok(self.0.start(method, params, timeout)?)
+    }
+
+    /// Sends any notification.
+    pub fn notify(&self, method: &str, params: impl Serialize) -> Result<(), Error> {
+        let (method, params) = (method.to_owned(), to_raw(params)?);
+        self.0.run(move |client| client.notify(&method, params))?
+    }
+
+    /// See [`Client::subscribe`].
+    pub fn subscribe(&self, uri: &str) -> Result<(), Error> {
+        let uri = uri.to_owned();
+        self.0.run(move |client| client.subscribe(&uri))?
+    }
+
+    /// See [`Client::restart`].
+    pub fn restart(&self) -> Result<ServerInfo, Error> {
+        self.0.run(Client::begin_restart)?;
+        self.ready()
+    }
+
+    /// Shuts the server down for all clones, and returns how it ended.
+    pub fn shutdown(&self) -> Exit {
+        self.0.shutdown()
+    }
+}
+
+impl Endpoint for Client {
+    type Error = Error;
+
+    fn takes_calls(&self) -> bool {
+        !self.session.is_connecting()
+    }
+
+    fn start(
+        &mut self,
+        method: &str,
+        params: &RawValue,
+        timeout: Option<Duration>,
+    ) -> Result<RequestId, Error> {
+        self.send(method, params, timeout)
+    }
+
+    fn abandon(&mut self, id: RequestId) {
+        self.cancel(id);
+    }
+
+    fn pump(&mut self, mut reply: impl FnMut(RequestId, Result<JsonBuf, Error>)) -> io::Result<()> {
+        let mut callback = self.on_event.take();
+        let stepped = self.step(|event| match (event, &mut callback) {
+            (Event::Reply { id, result }, _) => reply(id, result),
+            (event, Some(callback)) => callback(event),
+            (_, None) => {}
+        });
+        self.on_event = callback;
+        stepped
+    }
+
+    fn exit(&self) -> Option<Exit> {
+        self.connection().exit()
+    }
+}
