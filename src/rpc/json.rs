@@ -66,7 +66,18 @@ impl<'a> Json<'a> {
 
     /// An object's member, found without parsing the others. Of duplicates, the last counts.
     pub fn get(self, name: &str) -> Option<Json<'a>> {
-        self.members().filter(|(key, _)| key.is_string(name)).last().map(|(_, value)| value)
+        self.get_each([name])[0]
+    }
+
+    /// Several members, in one pass.
+    pub(crate) fn get_each<const N: usize>(self, names: [&str; N]) -> [Option<Json<'a>>; N] {
+        let mut found = [None; N];
+        for (key, value) in self.members() {
+            if let Some(index) = names.iter().position(|name| key.is_string(name)) {
+                found[index] = Some(value);
+            }
+        }
+        found
     }
 
     /// An array's elements, unparsed. Empty for any other value.

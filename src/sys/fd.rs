@@ -125,3 +125,15 @@ fn write_masked(fd: BorrowedFd<'_>, bytes: &[u8]) -> io::Result<usize> {
     before.thread_set_mask()?;
     written
 }
+
+/// Returns private copies of descriptors 0 and 1, and points those at `/dev/null` and stderr.
+#[cfg(feature = "server")]
+pub(crate) fn take_stdio() -> io::Result<(OwnedFd, OwnedFd)> {
+    use std::os::fd::AsFd;
+
+    let copies =
+        (io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?);
+    nix::unistd::dup2_stdin(dev_null()?)?;
+    nix::unistd::dup2_stdout(io::stderr())?;
+    Ok(copies)
+}

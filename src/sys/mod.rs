@@ -9,6 +9,8 @@ mod process;
 mod spawn;
 pub(crate) mod vector;
 
+#[cfg(feature = "server")]
+pub(crate) use fd::take_stdio;
 pub(crate) use fd::{
     Writer, dev_null, end_writing, is_executable, pipe, read, resize_pipe, set_nonblocking,
 };

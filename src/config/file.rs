@@ -1,0 +1,181 @@
+//! Reading a config file, and finding its servers.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use jsonc_parser::ast::{Object, ObjectProp, Value};
+use jsonc_parser::errors::ParseError;
+use jsonc_parser::{CollectOptions, ParseOptions, parse_to_ast};
+
+use super::expand::{Ask, Variables};
+use super::{Entry, FileError, FileProblem};
+
+const SIZE_LIMIT: u64 = 16 * 1024 * 1024;
+const ROOT_KEYS: [&str; 3] = ["mcpServers", "servers", "context_servers"];
+/// A file in one of these belongs to the folder above.
+const SETTINGS_FOLDERS: [&str; 7] =
+    [".vscode", ".cursor", ".zed", ".gemini", ".claude", ".windsurf", ".cline"];
+
+/// The servers in a config file.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// Every entry, usable or not, in the file's order.
+    pub entries: Vec<Entry>,
+}
+
+impl Config {
+    /// Loads a file, in the workspace that its place implies and with no answers to inputs.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, FileError> {
+        Loader::default().load(path)
+    }
+
+    /// The entry with this name.
+    pub fn get(&self, name: &str) -> Option<&Entry> {
+        self.entries.iter().find(|entry| entry.name == name)
+    }
+}
+
+/// What a host can supply to a config file's variables.
+///
+/// ```no_run
+/// let config = forkline::config::Loader::default()
+///     .workspace("/home/me/project")
+///     .on_input(|id, _declaration| (id == "region").then(|| "eu".to_owned()))
+///     .load(".vscode/mcp.json")?;
+/// # Ok::<(), forkline::config::FileError>(())
+/// ```
+#[derive(Default)]
+#[must_use]
+pub struct Loader<'a> {
+    workspace: Option<PathBuf>,
+    ask: Option<Ask<'a>>,
+}
+
+impl<'a> Loader<'a> {
+    /// The folder that `${workspaceFolder}` names, that relative paths start from, and that servers
+    /// run in. By default it is the file's own folder, or the one above if that is a settings
+    /// folder such as `.vscode`.
+    pub fn workspace(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.workspace = Some(folder.into());
+        self
+    }
+
+    /// Answers `${input:id}`, once for each id that an enabled entry uses. It also gets that id's
+    /// element of the file's `inputs`, or `null`. No answer is that entry's error.
+    pub fn on_input(
+        mut self,
+        ask: impl FnMut(&str, &serde_json::Value) -> Option<String> + 'a,
+    ) -> Self {
+        self.ask = Some(Box::new(ask));
+        self
+    }
+
+    /// Loads a file.
+    pub fn load(self, path: impl AsRef<Path>) -> Result<Config, FileError> {
+        let path = path.as_ref();
+        let fail = |position: Option<(usize, usize)>, problem: FileProblem| FileError {
+            path: path.into(),
+            position,
+            problem,
+        };
+        let unreadable = |error: io::Error| fail(None, FileProblem::Unreadable(error));
+        let text = read_text(path).map_err(unreadable)?;
+        let root = parse(&text).map_err(|error| {
+            fail(Some((error.line_display(), error.column_display())), explain(&error, &text))
+        })?;
+        let Some(Value::Object(root)) = &root else {
+            return Err(fail(None, FileProblem::NoServers));
+        };
+
+        // VS Code's settings.json has the same things one level down.
+        let scopes: Vec<&Object<'_>> = [root].into_iter().chain(root.get_object("mcp")).collect();
+        let lists = scopes
+            .iter()
+            .flat_map(|scope| &scope.properties)
+            .filter(|member| ROOT_KEYS.contains(&member.name.as_str()));
+        let lists: Vec<&Object<'_>> = lists.filter_map(|member| member.value.as_object()).collect();
+        if lists.is_empty() {
+            return Err(fail(None, FileProblem::NoServers));
+        }
+        let inputs = scopes
+            .iter()
+            .filter_map(|scope| scope.get_array("inputs"))
+            .flat_map(|inputs| &inputs.elements);
+        let workspace = self
+            .workspace
+            .map_or_else(|| implied_workspace(path), std::path::absolute)
+            .map_err(unreadable)?;
+        let mut variables =
+            Variables::new(workspace, inputs.map(|input| input.clone().into()), self.ask);
+
+        let servers: Vec<&ObjectProp<'_>> =
+            lists.iter().flat_map(|list| &list.properties).collect();
+        let mut counts: HashMap<&str, usize> = HashMap::new();
+        servers.iter().for_each(|server| *counts.entry(server.name.as_str()).or_default() += 1);
+        let entries = servers
+            .iter()
+            .map(|server| Entry::read(server, counts[server.name.as_str()] > 1, &mut variables));
+        Ok(Config { entries: entries.collect() })
+    }
+}
+
+/// A file's text, without a byte order mark.
+pub(super) fn read_text(path: &Path) -> io::Result<String> {
+    let mut bytes: Vec<u8> = Vec::new();
+    if File::open(path)?.take(SIZE_LIMIT + 1).read_to_end(&mut bytes)? as u64 > SIZE_LIMIT {
+        return Err(io::Error::new(
+            io::ErrorKind::FileTooLarge,
+            "it is over the size limit of 16 MiB",
+        ));
+    }
+    let not_utf8 = |_| {
+        io::Error::new(io::ErrorKind::InvalidData, "its encoding is not UTF-8; save it as UTF-8")
+    };
+    Ok(str::from_utf8(&bytes).map_err(not_utf8)?.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// JSON with comments and trailing commas. Anything looser would have to guess.
+fn parse(text: &str) -> Result<Option<Value<'_>>, ParseError> {
+    let options = ParseOptions {
+        allow_comments: true,
+        allow_trailing_commas: true,
+        allow_loose_object_property_names: false,
+        allow_missing_commas: false,
+        allow_single_quoted_strings: false,
+        allow_hexadecimal_numbers: false,
+        allow_unary_plus_numbers: false,
+        allow_bare_decimal_point_numbers: false,
+        allow_non_finite_numbers: false,
+        allow_extended_string_escapes: false,
+    };
+    Ok(parse_to_ast(text, &CollectOptions::default(), &options)?.value)
+}
+
+fn explain(error: &ParseError, text: &str) -> FileProblem {
+    if parse(&text.replace(['“', '”', '„', '‘', '’'], "\""))
+        .err()
+        .is_none_or(|other| other.line_display() > error.line_display())
+        || text
+            .get(error.range().start..)
+            .is_some_and(|rest| rest.starts_with(['“', '”', '„', '‘', '’']))
+    {
+        FileProblem::CurlyQuotes
+    } else if ["\n}", ""].iter().any(|end| parse(&format!("{{{text}{end}")).is_ok()) {
+        FileProblem::MissingBraces
+    } else {
+        FileProblem::Syntax(error.kind().to_string())
+    }
+}
+
+fn implied_workspace(file: &Path) -> io::Result<PathBuf> {
+    // The file itself may be a link into some other place, so only its folder is named.
+    let mut folder = std::path::absolute(file)?;
+    folder.pop();
+    if folder.file_name().is_some_and(|name| SETTINGS_FOLDERS.iter().any(|known| name == *known)) {
+        folder.pop();
+    }
+    folder.canonicalize()
+}

@@ -1,0 +1,28 @@
+//! From the config files of other MCP hosts to named [`Command`](crate::Command)s.
+//!
+//! It reads the dialects of Claude Desktop, Claude Code, Cursor, VS Code, Zed, Windsurf, Cline and
+//! Gemini CLI without being told which. Loading starts nothing and changes nothing.
+//!
+//! ```
+//! use forkline::config::{Config, State};
+//!
+//! # let folder = tempfile::tempdir()?;
+//! # let path = folder.path().join("mcp.json");
+//! std::fs::write(&path, r#"{"mcpServers": {"time": {"command": "uvx", "args": ["mcp-server-time"]}}}"#)?;
+//!
+//! for entry in Config::load(&path)?.entries {
+//!     let State::Ready(command) = entry.state else { continue };
+//!     assert_eq!((entry.name.as_str(), command.get_program().to_str()), ("time", Some("uvx")));
+//! }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod entry;
+mod env_file;
+mod error;
+mod expand;
+mod file;
+
+pub use entry::{Entry, State};
+pub use error::{EntryError, FileError, FileProblem};
+pub use file::{Config, Loader};
