@@ -88,8 +88,13 @@ impl Splitter {
         self.move_tail_to_front();
         let needed = self.end + self.room;
         if needed > self.buffer.capacity() {
-            let doubled = (2 * self.buffer.capacity()).min(self.limit.saturating_add(self.room));
-            self.buffer.reserve_exact(doubled.max(needed) - self.buffer.len());
+            // The last step is a long one, so that the old and new buffers stay under twice the limit.
+            let (doubled, most) = (
+                needed.max(2 * self.buffer.capacity()),
+                self.limit.saturating_add(self.most_room()),
+            );
+            let capacity = if doubled > most / 2 { most.max(needed) } else { doubled };
+            self.buffer.reserve_exact(capacity - self.buffer.len());
         }
         if needed > self.buffer.len() {
             self.buffer.resize(needed, 0);
@@ -105,7 +110,7 @@ impl Splitter {
         assert!(count <= self.buffer.len() - self.end, "filled more than the space holds");
         self.end += count;
         if count >= self.room {
-            self.room = (4 * self.room).min(MOST_ROOM).min(self.limit.max(LEAST_ROOM));
+            self.room = (4 * self.room).min(self.most_room());
         }
         let is_roomy = self.end < self.buffer.capacity() / 4;
         self.roomy_reads = if is_roomy { self.roomy_reads.saturating_add(1) } else { 0 };
@@ -244,6 +249,10 @@ impl Splitter {
             self.buffer.shrink_to_fit();
         }
         None
+    }
+
+    fn most_room(&self) -> usize {
+        (self.limit / 4).clamp(LEAST_ROOM, MOST_ROOM)
     }
 
     fn move_tail_to_front(&mut self) {

@@ -14,6 +14,8 @@ use crate::rpc::{
 };
 
 const STDERR_LINE_LIMIT: usize = 64 * 1024;
+/// As much as can have been waiting in a pipe.
+const MOST_OVERTIME: usize = 256 * 1024;
 
 /// An [`Event`] that borrows nothing, so that a wait loop can hold it.
 #[derive(Debug)]
@@ -48,6 +50,10 @@ pub(super) struct Inbox {
     due: VecDeque<RequestId>,
     /// Something has been read, or time has passed, since `due` was worked out.
     fresh: bool,
+    /// The size of this round's read if it filled its space, so that more may be waiting. Else 0.
+    full_read: usize,
+    /// How much has been read past a deadline, to see whether the answer was in the pipe in time.
+    overtime: usize,
     closed: Option<Closed>,
     announced: bool,
     /// Keeps the copy that the current event borrows, if it borrows one.
@@ -69,6 +75,8 @@ impl Inbox {
             now: Instant::now(),
             due: VecDeque::new(),
             fresh: false,
+            full_read: 0,
+            overtime: 0,
             closed: None,
             announced: false,
             lent: Vec::new(),
@@ -81,7 +89,11 @@ impl Inbox {
 
     /// Call this, and the other reads, only once [`next`](Self::next) has returned `None`.
     pub fn read_stdout(&mut self, mut pipe: impl Read) -> io::Result<usize> {
-        pipe.read(self.stdout.space()).inspect(|&count| self.stdout.filled(count))
+        let space = self.stdout.space();
+        let count = pipe.read(space)?;
+        self.full_read = if count == space.len() { count } else { 0 };
+        self.stdout.filled(count);
+        Ok(count)
     }
 
     pub fn read_stderr(&mut self, mut pipe: impl Read) -> io::Result<usize> {
@@ -210,7 +222,7 @@ impl Inbox {
         };
         outbox.pending.end(id)?;
         Some(match route.kind {
-            Kind::Error => Item::Failure(id, refusal(part(&route.payload))),
+            Kind::Error => Item::Failure(id, refusal(part(&route.payload), self.stdout.limit())),
             _ => Item::Answer(id, bytes, route.payload),
         })
     }
@@ -248,8 +260,20 @@ impl Inbox {
         } else if is_impatient || (self.closed.is_some() && !self.recovery.block().is_empty()) {
             self.recovery.give_up(&outbox.pending);
         } else {
+            let (now, full_read) = (
+                Some(self.now).filter(|_| self.closed.is_none()),
+                std::mem::take(&mut self.full_read),
+            );
             self.fresh = false;
-            self.due.extend(outbox.pending.due(Some(self.now).filter(|_| self.closed.is_none())));
+            if full_read > 0
+                && self.overtime < MOST_OVERTIME
+                && outbox.pending.deadline().is_some_and(|first| Some(first) <= now)
+            {
+                self.overtime += full_read;
+            } else {
+                self.overtime = 0;
+                self.due.extend(outbox.pending.due(now));
+            }
         }
     }
 
@@ -355,10 +379,11 @@ fn is_batch(line: &[u8]) -> bool {
 
 /// The server's error. One that is not a proper error object is still its refusal, and is quoted.
 #[cold]
-fn refusal(error: Json<'_>) -> Error {
+fn refusal(error: Json<'_>, line_limit: usize) -> Error {
     // A parsed `Value` can take many times the memory of its text.
-    const LARGEST_PARSED: usize = 1024 * 1024;
-    let parsed = (error.as_bytes().len() <= LARGEST_PARSED).then(|| error.parse().ok()).flatten();
+    let parsed = (error.as_bytes().len() <= STDERR_TAIL.max(line_limit / 128))
+        .then(|| error.parse().ok())
+        .flatten();
     Error::Rpc(Box::new(parsed.unwrap_or_else(|| {
         let code = error
             .get("code")

@@ -121,7 +121,8 @@ impl Wire {
         if self.shutdown.is_none() {
             let now = Instant::now();
             (self.shutdown, self.busy) = (Some(now), true);
-            if let (Some(child), Some(_)) = (&mut self.child, &self.stdin) {
+            if let (Some(child), false) = (&mut self.child, matches!(self.state, State::Closed(_)))
+            {
                 child.ask_to_end(now);
             }
         }
@@ -224,19 +225,20 @@ impl Wire {
     }
 
     fn lose_stdin(&mut self, queue: &mut Queue) {
-        self.close_stdin();
+        self.stdin = None;
         queue.clear();
         if let State::Open = self.state {
             self.state = State::Lingering(Closed::Stdin, Instant::now() + LINGER);
         }
     }
 
+    /// Sends EOF, and starts the server's grace.
     fn close_stdin(&mut self) {
         if let Some(stdin) = self.stdin.take() {
             sys::end_writing(stdin.as_fd());
-            if let Some(child) = &mut self.child {
-                child.ask_to_end(Instant::now());
-            }
+        }
+        if let Some(child) = &mut self.child {
+            child.ask_to_end(Instant::now());
         }
     }
 }

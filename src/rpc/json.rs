@@ -98,10 +98,14 @@ impl<'a> Json<'a> {
     /// Whether this is the string `expected`, however it is escaped.
     pub(crate) fn is_string(self, expected: &str) -> bool {
         let [b'"', contents @ .., b'"'] = self.0 else { return false };
-        if contents.contains(&b'\\') {
+        // No escape takes more than six bytes for each one that it stands for.
+        if contents.len() > expected.len()
+            && contents.len() <= 6 * expected.len()
+            && contents.contains(&b'\\')
+        {
             self.text().is_some_and(|text| text == expected)
         } else {
-            contents == expected.as_bytes()
+            contents == expected.as_bytes() && !contents.contains(&b'\\')
         }
     }
 

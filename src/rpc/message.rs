@@ -5,6 +5,9 @@ use std::ops::Range;
 
 use super::{Flaw, Json, scan};
 
+/// A longer name is no method's, and decoding its escapes would take a copy of any size.
+const METHOD_LIMIT: usize = 4096;
+
 /// One JSON-RPC message, borrowed from its line.
 ///
 /// ```
@@ -186,7 +189,10 @@ impl Envelope {
         let is_given = |member: Member| self.has(member) && &line[range(member)] != b"null";
         let has_id = is_id(&line[range(Member::Id)]);
         let (kind, payload) = if is_given(Member::Method) {
-            Json::new(&line[range(Member::Method)]).text()?;
+            Some(&line[range(Member::Method)])
+                .filter(|name| name.len() <= METHOD_LIMIT)
+                .map(Json::new)?
+                .text()?;
             let kind = if has_id { Kind::Request } else { Kind::Notification };
             (has_id || !self.has(Member::Id)).then_some((kind, Member::Params))?
         } else if is_given(Member::Error) {

@@ -201,6 +201,9 @@ impl Recovery {
             self.block.drain(..self.block.len().saturating_sub(TAIL));
             line = &line[line.len().saturating_sub(TAIL)..];
         }
+        let needed = self.block.len() + 1 + line.len();
+        self.block
+            .reserve_exact(needed.next_power_of_two().min(limit).max(needed) - self.block.len());
         self.block.push(b'\n');
         self.block.extend_from_slice(line);
         if end.is_some() {
@@ -231,7 +234,7 @@ fn reply(text: &[u8], pending: &Pending) -> Option<Route> {
     let route =
         Route::scan(text).ok().filter(|route| matches!(route.kind, Kind::Result | Kind::Error))?;
     RequestId::read(Json::new(&text[route.id.clone()])).filter(|&id| pending.contains(id))?;
-    Json::new(text).parse::<IgnoredAny>().is_ok().then_some(route)
+    serde_json::from_slice::<IgnoredAny>(text).is_ok().then_some(route)
 }
 
 /// The failure of the pending call that `text` sets out to answer, if it does.

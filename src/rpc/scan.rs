@@ -136,8 +136,11 @@ impl Kernel for Container<'_> {
                 let opens = (lanes.find(block, 0x20, b'{') >> seen) & outside;
                 let closes = (lanes.find(block, 0x20, b'}') >> seen) & outside;
                 let (opened, closed) = (opens.count_ones() as usize, closes.count_ones() as usize);
-                if (closed >= depth || depth + opened > DEPTH_LIMIT) && let Some(end) = walk(opens, closes, depth) {
- return Some(end.map(|bit| at + bit + 1)); }
+                if (closed >= depth || depth + opened > DEPTH_LIMIT)
+                    && let Some(end) = walk(opens, closes, depth)
+                {
+                    return Some(end.map(|bit| at + bit + 1));
+                }
                 depth = depth + opened - closed;
             }
             at += 64;

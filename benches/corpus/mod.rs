@@ -1,0 +1,176 @@
+//! The four seeded workloads, and the framing work that both benchmark packages measure.
+
+use std::io::{BufRead, BufReader, Read};
+
+use fastrand::Rng;
+use forkline::frame::{Frame, Splitter};
+use forkline::rpc::Message;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+pub const WORKLOADS: [&str; 4] = ["small", "source", "tools", "blob"];
+pub const CORPUS_SIZE: usize = 16 * 1024 * 1024;
+pub const READ_SIZE: usize = 64 * 1024;
+
+/// 16 MiB of responses, in which `id` comes before or after the result at random.
+pub fn generate(workload: &str) -> Vec<u8> {
+    let (mut rng, mut corpus) = (Rng::with_seed(7), Vec::new());
+    for id in 500_000_000_u64.. {
+        let result = match workload {
+            "small" => text_result(&format!("{:.1$}", words(&mut rng, 20), rng.usize(30..44))),
+            "source" => text_result(&source_code(&mut rng)),
+            "tools" => {
+                json!({"tools": (0..40).map(|_| tool(&mut rng)).collect::<Value>()}).to_string()
+            }
+            _ => format!(
+                r#"{{"content":[{{"type":"image","data":"{}","mimeType":"image/png"}}]}}"#,
+                base64(&mut rng)
+            ),
+        };
+        let line = match rng.bool() {
+            true => format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{result}}}"#),
+            false => format!(r#"{{"result":{result},"jsonrpc":"2.0","id":{id}}}"#),
+        };
+        corpus.extend(line.bytes().chain([b'\n']));
+        if corpus.len() >= CORPUS_SIZE {
+            break;
+        }
+    }
+    corpus
+}
+
+fn text_result(text: &str) -> String {
+    format!(r#"{{"content":[{{"type":"text","text":{}}}]}}"#, json!(text))
+}
+
+fn word(rng: &mut Rng) -> String {
+    (0..rng.usize(2..10)).map(|_| rng.lowercase()).collect()
+}
+
+fn words(rng: &mut Rng, count: usize) -> String {
+    (0..count).map(|_| word(rng)).collect::<Vec<String>>().join(" ")
+}
+
+fn source_code(rng: &mut Rng) -> String {
+    let mut code = String::new();
+    while code.len() < 4096 {
+        let (a, b, c) = (word(rng), word(rng), words(rng, 4));
+        code += &"    ".repeat(rng.usize(..4));
+        code += &match rng.u8(..6) {
+            0 => format!("fn {a}({b}: &[u8]) -> Option<usize> {{\n"),
+            1 => format!("println!(\"{c}: {{}}\\n\", {a}[{b}]);\n"),
+            2 => format!("// {c}\n"),
+            3 => format!("let {a} = {b}.get(\"{a}\").unwrap_or_default();\n"),
+            4 => format!("{a}.push({b} + 1);\n"),
+            _ => "}\n".into(),
+        };
+    }
+    code
+}
+
+fn tool(rng: &mut Rng) -> Value {
+    let names: Vec<String> = (0..rng.usize(2..6)).map(|_| word(rng)).collect();
+    let properties: Value = names
+        .iter()
+        .map(|name| (name, json!({"type": "string", "description": words(rng, 8)})))
+        .collect();
+    json!({
+        "name": format!("{}_{}", word(rng), word(rng)),
+        "description": words(rng, 25),
+        "inputSchema": {"type": "object", "properties": properties, "required": names[..2]},
+    })
+}
+
+fn base64(rng: &mut Rng) -> String {
+    let digit = |rng: &mut Rng| match rng.u8(..64) {
+        0 => '+',
+        1 => '/',
+        _ => rng.alphanumeric(),
+    };
+    (0..1024 * 1024).map(|_| digit(rng)).collect()
+}
+
+/// Gives out a corpus as a pipe would: copied, in reads of at most `size` bytes.
+pub struct Reads<'a> {
+    pub rest: &'a [u8],
+    pub size: usize,
+}
+
+pub fn reads(corpus: &[u8]) -> Reads<'_> {
+    Reads { rest: corpus, size: READ_SIZE }
+}
+
+impl Read for Reads<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        let room = buffer.len().min(self.size);
+        self.rest.read(&mut buffer[..room])
+    }
+}
+
+/// The sum of `each` over all lines. Every side of a comparison must arrive at the same sum.
+pub fn split(
+    splitter: &mut Splitter,
+    mut input: impl Read,
+    mut each: impl FnMut(&[u8]) -> usize,
+) -> usize {
+    let mut sum = 0;
+    while splitter.read_from(&mut input).expect("a read") > 0 {
+        while let Some(Frame::Line(line)) = splitter.next_frame() {
+            sum += each(line);
+        }
+    }
+    sum
+}
+
+pub fn read_until(line: &mut Vec<u8>, input: impl Read) -> usize {
+    let (mut reader, mut sum) = (BufReader::with_capacity(READ_SIZE, input), 0);
+    loop {
+        line.clear();
+        match reader.read_until(b'\n', line).expect("a read") {
+            0 => return sum,
+            _ => sum += std::hint::black_box(&line[..line.len() - 1]).len(),
+        }
+    }
+}
+
+/// Routes a response, and gives the lengths of its id and its result.
+pub fn route(line: &[u8]) -> usize {
+    match Message::parse(line) {
+        Ok(Message::Result { id, result }) => id.as_bytes().len() + result.as_bytes().len(),
+        other => panic!("{other:?}"),
+    }
+}
+
+/// The members that any router must tell apart, each as a `T` that leaves it unparsed.
+#[derive(Deserialize)]
+pub struct Envelope<'a, T> {
+    jsonrpc: &'a str,
+    id: Option<T>,
+    method: Option<T>,
+    params: Option<T>,
+    result: Option<T>,
+    error: Option<T>,
+}
+
+impl<T> Envelope<'_, T> {
+    pub fn measure(self, length: impl Fn(T) -> usize) -> usize {
+        match self {
+            Self {
+                jsonrpc: "2.0",
+                id: Some(id),
+                method: None,
+                params: None,
+                result: Some(result),
+                error: None,
+            } => length(id) + length(result),
+            _ => panic!("not a result"),
+        }
+    }
+}
+
+pub fn route_with_serde(line: &[u8]) -> usize {
+    serde_json::from_slice::<Envelope<'_, &RawValue>>(line)
+        .expect("JSON")
+        .measure(|raw| raw.get().len())
+}

@@ -1,0 +1,181 @@
+//! Checks a server from start to exit, with a hint for each problem.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use forkline::Command;
+use forkline::connection::{self, Driven, wait_any};
+use forkline::mcp::{Builder, Client, Error, Event};
+use forkline::process::SpawnCause;
+use forkline::rpc::{Direction, Message};
+
+/// How long a server may take to exit on EOF before it is sent SIGTERM.
+const GRACE: Duration = Duration::from_secs(2);
+const SLOW_START: Duration = Duration::from_secs(5);
+const LINES_SHOWN: usize = 5;
+
+#[derive(Default)]
+pub struct Report {
+    pub text: String,
+    /// The server could not be used. Other problems are only warnings.
+    pub failed: bool,
+}
+
+impl Report {
+    fn say(&mut self, label: &str, text: impl std::fmt::Display) {
+        self.text += &format!(
+            "{:<10}{}\n",
+            format!("{label}:"),
+            text.to_string().replace('\n', "\n          ")
+        );
+    }
+
+    fn fail(&mut self, label: &str, error: &Error) {
+        self.failed = true;
+        // The lines after the first are evidence, which the report shows in its own place.
+        self.say(
+            label,
+            format_args!("FAILED: {}", error.to_string().lines().next().unwrap_or_default()),
+        );
+        self.say("hint", hint(error));
+    }
+}
+
+/// The lines on stdout that were not one message each: how many, and the first few.
+#[derive(Clone, Default)]
+struct Pollution(Arc<Mutex<(usize, Vec<String>)>>);
+
+impl Pollution {
+    fn note(&self, line: &[u8]) {
+        let (count, first) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        *count += 1;
+        first.extend((first.len() < LINES_SHOWN).then(|| crate::excerpt(line)));
+    }
+
+    fn watch(&self, builder: Builder) -> Builder {
+        let (lines, events) = (self.clone(), self.clone());
+        builder
+            .tap(move |direction, line| {
+                if direction == Direction::Received && Message::parse(line).is_err() {
+                    lines.note(line);
+                }
+            })
+            .on_event(move |event| match event {
+                // A well-formed message can be noise too: a log of the host's own request.
+                Event::Noise(line) if Message::parse(line).is_ok() => events.note(line),
+                Event::TooLong { limit } => {
+                    events.note(format!("(a line of more than {limit} bytes)").as_bytes())
+                }
+                _ => {}
+            })
+    }
+}
+
+pub fn examine(builder: Builder, command: &Command) -> Report {
+    let (mut report, pollution, started) =
+        (Report::default(), Pollution::default(), Instant::now());
+    if let Ok(path) = command.resolve() {
+        report.say("program", path.display());
+    }
+    let mut client = match pollution.watch(builder).start(command.clone().grace(GRACE)) {
+        Ok(client) => client,
+        Err(error) => {
+            report.fail("start-up", &error);
+            return report;
+        }
+    };
+    talk(&mut client, started, &mut report);
+    let was_alive = client.connection().exit().is_none();
+    let closed = Instant::now();
+    client.begin_shutdown();
+    while client.tend().is_ok()
+        && client.connection().exit().is_none()
+        && wait_any([&client], None).is_ok()
+    {}
+    let took = closed.elapsed();
+    _ = connection::shutdown_all([&mut client]);
+
+    let evidence = client.connection().evidence();
+    if !evidence.unfinished.is_empty() {
+        pollution.note(evidence.unfinished.as_bytes());
+    }
+    match &*pollution.0.lock().unwrap_or_else(PoisonError::into_inner) {
+        (0, _) => report.say("stdout", "clean"),
+        (count, first) => {
+            report.say(
+                "stdout",
+                format_args!("polluted by {count} line(s) of noise:\n{}", first.join("\n")),
+            );
+            report.say("hint", "stdout must carry only JSON-RPC, one message on each line; send prints and logs to stderr");
+        }
+    }
+    report.say(
+        "stderr",
+        Some(evidence.stderr.trim_end()).filter(|tail| !tail.is_empty()).unwrap_or("empty"),
+    );
+    match client.connection().exit().filter(|_| was_alive) {
+        None => {}
+        Some(exit) if took < GRACE => {
+            report.say("EOF", format_args!("exits on EOF: it {exit} after {took:.0?}"))
+        }
+        Some(exit) => {
+            report.say(
+                "EOF",
+                format_args!(
+                    "does not exit on EOF: {GRACE:?} later it was signalled, and it {exit}"
+                ),
+            );
+            report.say("hint", "exit when stdin closes, or other hosts will leave the server running; look for a live timer or thread");
+        }
+    }
+    report
+}
+
+fn talk(client: &mut Client, started: Instant, report: &mut Report) {
+    let server = match client.ready() {
+        Ok(server) => server.clone(),
+        Err(error) => return report.fail("start-up", &error),
+    };
+    report.say("start-up", format_args!("{:.0?}", started.elapsed()));
+    if started.elapsed() > SLOW_START {
+        report.say("hint", "that is slow; if a launcher such as npx or uvx downloads it each time, install it instead");
+    }
+    report.say("server", crate::one_line(&format!("{} {}", server.name, server.version)));
+    report.say("protocol", server.protocol_version);
+    match client.list_tools() {
+        Ok(tools) => report.say("tools", tools.len()),
+        Err(Error::Rpc(_)) if server.capability("tools").is_none() => {
+            report.say("tools", "0 (it declares no tools capability)")
+        }
+        Err(error) => report.fail("tools", &error),
+    }
+}
+
+fn hint(error: &Error) -> &'static str {
+    match error {
+        Error::Transport(connection::Error::Spawn(error)) => match error.cause {
+            SpawnCause::NotFound { .. } => "install the program, or give its full path",
+            SpawnCause::NotExecutable { .. } => {
+                "run `chmod +x` on it, or start it through its interpreter"
+            }
+            SpawnCause::BadInterpreter { .. } => {
+                "install the interpreter or correct the #! line, and save the file with LF line ends"
+            }
+            _ => "correct the command or its working directory",
+        },
+        Error::Transport(connection::Error::Closed { .. }) => {
+            "read its stderr below; if it misses a variable, set that in the config's env or try --inherit-env"
+        }
+        Error::Transport(connection::Error::Timeout { evidence, .. })
+            if evidence.noise.contains("Content-Length") =>
+        {
+            "it frames messages with Content-Length headers, but MCP wants one message on each line"
+        }
+        Error::Transport(connection::Error::Timeout { .. }) => {
+            "check that it serves stdio rather than HTTP, echoes each id, and flushes a newline after each reply"
+        }
+        Error::NoCommonVersion { .. } => "upgrade whichever side is older",
+        Error::Rpc(_) => "the server runs but refused; its message and stderr should say why",
+        _ => "the server's reply breaks the protocol; report it to the server's author",
+    }
+}

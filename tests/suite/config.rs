@@ -1,0 +1,276 @@
+//! Config files in every dialect, and as people really save and type them.
+
+use std::path::{Path, PathBuf};
+
+use forkline::config::{Config, Entry, FileError, Loader, State};
+use serde_json::json;
+
+use crate::support::*;
+
+const VARIABLES: [(&str, &str); 4] =
+    [("HOME", "/home/me"), ("REGION", "eu"), ("TOKEN", "t${REGION}"), ("TOOLS_DIR", "")];
+
+fn dialect(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/dialects").join(name)
+}
+
+fn summary(entry: &Entry) -> String {
+    let State::Ready(command) = &entry.state else {
+        return entry.command().unwrap_err().to_string();
+    };
+    let words = [command.get_program()]
+        .into_iter()
+        .chain(command.get_args())
+        .map(|word| word.display().to_string());
+    let env = command.get_envs().map(|(name, value)| {
+        format!("{}={}", name.display(), value.unwrap_or("(removed)".as_ref()).display())
+    });
+    let (words, env) = (words.collect::<Vec<_>>().join("|"), env.collect::<Vec<_>>().join("|"));
+    format!(
+        "{}: {words} in {} with {env}",
+        entry.name,
+        command.get_current_dir().unwrap().display()
+    )
+}
+
+fn load(text: impl AsRef<[u8]>) -> Result<Config, FileError> {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("mcp.json"), text).unwrap();
+    Loader::default().workspace("/").load(folder.path().join("mcp.json"))
+}
+
+#[test]
+fn every_dialect_reads_the_same_however_it_was_saved() {
+    let from_file = "GREETING=hello world|PASSWORD=pa$$word";
+    let expected: [(&str, &[&str]); 8] = [
+        (
+            "claude_desktop",
+            &[
+                "notes: notes-server|--folder|/home/me/My Notes|--label|café in W with NOTES_PASSWORD=pa$$word$HOME",
+                "clock: clock-server in W with ",
+            ],
+        ),
+        (
+            "claude_code",
+            &[
+                "tickets: /opt/tools/tickets|--region=eu in W with TOKEN=Bearer t${REGION}",
+                "server \"wiki\": it is a remote",
+            ],
+        ),
+        (
+            "cursor",
+            &[
+                &format!(
+                    "index: /home/me/bin/indexer|W/src|prøject in W with {from_file}|REGION=eu"
+                ),
+                "server \"search\": it is a remote",
+            ],
+        ),
+        (
+            "vscode",
+            &[
+                "database: db-server|--port|5432 in W/data with GREETING=hello world|KEY=API key|PASSWORD=pa$$word|RATIO=1.50|REGION=overridden|TERM=(removed)|VERBOSE=true",
+                "server \"browser\", field \"sandboxEnabled\": it asks for a sandbox",
+            ],
+        ),
+        (
+            "zed",
+            &[
+                "flat: flat-server|-v in W with A=1",
+                "nested: nested-server|-q in W with B=2",
+                "server \"paused\": it is disabled",
+                "server \"extension\", field \"command\": it is missing",
+            ],
+        ),
+        (
+            "windsurf",
+            &[
+                "maps: maps-server in W with MAPS_KEY=t${REGION}",
+                "server \"hosted\": it is a remote",
+            ],
+        ),
+        ("cline", &["weather: weather-server in W with ", "server \"old\": it is disabled"]),
+        (
+            "gemini",
+            &[
+                "build: ./build-server|$TOKEN in /home/me/work with KEY=t${REGION}",
+                "server \"stream\": it is a remote",
+            ],
+        ),
+    ];
+    let savers: [fn(String) -> String; 3] = [
+        |text| text,
+        |text| format!("\u{feff}{}", text.replace('\n', "\r\n")),
+        |text| text.trim_end().replace("  ", "\t"),
+    ];
+    isolated_with(&VARIABLES, || {
+        let folder = tempfile::tempdir().unwrap();
+        let workspace = folder.path().canonicalize().unwrap().join("prøject");
+        std::fs::create_dir_all(workspace.join(".vscode")).unwrap();
+        let before: Vec<_> = std::env::vars_os().collect();
+        for ((name, expected), (save, place)) in expected.iter().flat_map(|case| {
+            savers
+                .into_iter()
+                .zip(["mcp.json", ".vscode/mcp.json", ".mcp.json"])
+                .map(move |way| (case, way))
+        }) {
+            for (from, to) in
+                [(format!("{name}.json"), place), ("project.env".into(), "project.env")]
+            {
+                std::fs::write(
+                    workspace.join(to),
+                    save(std::fs::read_to_string(dialect(&from)).unwrap()),
+                )
+                .unwrap();
+            }
+            let loader = Loader::default()
+                .on_input(|_, declaration| declaration["description"].as_str().map(String::from));
+            let config = loader.load(workspace.join(place)).unwrap();
+            assert_eq!(config.entries.len(), expected.len());
+            for (entry, expected) in config.entries.iter().zip(*expected) {
+                let found = summary(entry).replace(workspace.to_str().unwrap(), "W");
+                assert!(
+                    found == *expected || (entry.command().is_err() && found.starts_with(expected)),
+                    "{found}\n{expected}"
+                );
+            }
+        }
+        assert_eq!((std::env::vars_os().collect::<Vec<_>>(), children()), (before, vec![]));
+    });
+}
+
+#[test]
+fn unknown_fields_and_the_timeout_are_left_to_the_host() {
+    let config = Config::load(dialect("cline.json")).unwrap();
+    let entry = config.get("weather").unwrap();
+    assert_eq!(
+        (entry.field("timeout"), entry.field("autoApprove")),
+        (Some(&json!(60)), Some(&json!(["forecast"])))
+    );
+}
+
+#[test]
+fn a_bad_entry_names_its_field_shows_no_secret_and_spares_the_others() {
+    let folder = tempfile::tempdir().unwrap();
+    let env_file = |name: &str, text: &str| {
+        std::fs::write(folder.path().join(name), text).unwrap();
+        json!({"command": "x", "envFile": folder.path().join(name)}).to_string()
+    };
+    let cases: [(&str, &[&str]); 23] = [
+        (r#"{"command": "npx -y server"}"#, &["\"command\"", "whole command line"]),
+        (r#"{"command": "/usr/bin/env node x.js"}"#, &["whole command line"]),
+        (r#"{"command": ["npx", "-y"]}"#, &["\"command\"", "must be a string"]),
+        (r#"{"command": " "}"#, &["no program"]),
+        (r#"{"args": []}"#, &["\"command\"", "missing"]),
+        (r#""hunter2""#, &["must be an object"]),
+        (r#"{"command": "x", "args": "-y server"}"#, &["\"args\"", "array"]),
+        (r#"{"command": "x", "args": ["a", ["b"]]}"#, &["args[1]"]),
+        (r#"{"command": "x", "Args": []}"#, &["spelled \"args\""]),
+        (r#"{"command": "x", "command": "y"}"#, &["twice"]),
+        (r#"{"command": "x", "url": "https://a.example"}"#, &["\"url\"", "remove one"]),
+        (r#"{"command": "x", "type": "sse"}"#, &["\"type\""]),
+        (r#"{"command": "x", "disabled": "true"}"#, &["true or false"]),
+        (r#"{"command": "x", "sandbox": {}}"#, &["sandbox"]),
+        (r#"{"command": "x", "env": {"KEY": ["hunter2"]}}"#, &["env.KEY"]),
+        (r#"{"command": "x", "env": {"KEY=hunter2": ""}}"#, &["\"env\"", "'='"]),
+        (
+            r#"{"command": "x", "env": {"KEY": "hunter2${NEVER_SET}"}}"#,
+            &["env.KEY", "NEVER_SET is not set"],
+        ),
+        (r#"{"command": "x", "env": {"KEY": "${hunter2!}"}}"#, &["env.KEY", "not supported"]),
+        (r#"{"command": "x", "cwd": "${A:-${B}}"}"#, &["\"cwd\"", "only once"]),
+        (r#"{"command": "x", "args": ["${input:key}"]}"#, &["input \"key\""]),
+        (r#"{"command": "x", "envFile": "no-such.env"}"#, &["\"envFile\"", "/no-such.env"]),
+        (&env_file("a", "A=1\nhunter2\n"), &["\"envFile\"", "line 2"]),
+        (&env_file("b", "\nKEY=hunter2#x\n"), &["line 2", "KEY", "quotes"]),
+    ];
+    for (bad, said) in cases {
+        let config = load(format!(r#"{{"mcpServers": {{"bad": {bad}, "good": {{"command": "x", "env": {{"K": "hunter2"}}}}}}}}"#)).unwrap();
+        assert!(
+            matches!(config.entries[0].state, State::Invalid(_))
+                && config.entries[1].command().is_ok(),
+            "{bad}"
+        );
+        assert_has(summary(&config.entries[0]), &[&["server \"bad\""], said].concat());
+        assert!(!format!("{config:?}").contains("hunter2"), "{config:?}");
+    }
+}
+
+#[test]
+fn a_duplicate_name_fails_both_of_its_entries_and_a_real_path_may_hold_spaces() {
+    let folder = tempfile::tempdir().unwrap();
+    write_script(&folder.path().join("my server"), "#!/bin/sh\n", "755");
+    let spaced = json!({"command": folder.path().join("my server")});
+    let config =
+        load(format!(r#"{{"servers": {{"a": {spaced}, "b": {spaced}, "a": {spaced}}}}}"#)).unwrap();
+    [0, 2]
+        .into_iter()
+        .for_each(|index| assert_has(summary(&config.entries[index]), &["duplicate name"]));
+    assert!(config.entries[1].command().unwrap().spawn().unwrap().shutdown().success());
+}
+
+#[test]
+fn a_bad_file_is_refused_with_its_cause_and_place() {
+    let utf16: Vec<u8> = "\u{feff}{}".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let (huge, deep) = (" ".repeat((16 << 20) + 1), "[".repeat(1_000_000));
+    let cases: [(&[u8], &[&str]); 13] = [
+        (b"{\r\n  \"mcpServers\": {\r\n    \"a\": {} \"b\": {}}}", &["mcp.json:3:", "comma"]),
+        (b"{\"mcpServers\": {\"a\": {\"env\": {\"K\": hunter2}}}}", &["mcp.json:1:36", "syntax"]),
+        ("{\n “mcpServers”: {}}".as_bytes(), &["mcp.json:2:2", "curly quotes"]),
+        (
+            "{\"mcpServers\": {\"a\": {\"command\": \"npx”,\n \"args\": []}}}".as_bytes(),
+            &["curly quotes"],
+        ),
+        ("{\"note\": \"“fine”\", \"mcpServers\": {]}".as_bytes(), &["syntax"]),
+        (b"\"mcpServers\": {\"a\": {\"command\": \"x\"}} // pasted", &["outer braces are missing"]),
+        (b"\"mcpServers\": {}}", &["outer braces are missing"]),
+        (b"{\"mcpservers\": {}}", &["known root key", "mcpServers"]),
+        (b"{\"mcpServers\": []}", &["no object of servers"]),
+        (b"", &["no object of servers"]),
+        (&utf16, &["not UTF-8"]),
+        (huge.as_bytes(), &["16 MiB"]),
+        (deep.as_bytes(), &["nesting"]),
+    ];
+    for (text, said) in cases {
+        let error = load(text).unwrap_err();
+        assert_has(&error, said);
+        assert!(!format!("{error} {error:?}").contains("hunter2"));
+    }
+    assert_has(Config::load("/no/such/file").unwrap_err(), &["/no/such/file", "cannot read"]);
+}
+
+#[cfg(feature = "mcp")]
+#[test]
+fn inspect_lists_starts_and_checks_the_servers_in_a_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let server = |steps: &[&str]| json!({"command": example("puppet"), "args": steps, "env": {"KEY": "hunter2"}});
+    // Each of the first two waits for the other, so `doctor` must start them together.
+    let servers = json!({
+        "a": server(&["touch:a", "await:b", "legacy", "serve"]),
+        "b": server(&["touch:b", "await:a", "modern", "serve"]),
+        "broken": {"command": 5},
+        "far": {"url": "https://a.example/?key=hunter2"},
+        "off": {"command": "x", "disabled": true},
+    });
+    std::fs::write(folder.path().join("mcp.json"), json!({"mcpServers": servers}).to_string())
+        .unwrap();
+    let with_file = |arguments: &[&str]| {
+        run(inspect(arguments).arg("--config").arg(folder.path().join("mcp.json")))
+    };
+
+    let listed = with_file(&["servers"]);
+    let states: Vec<_> =
+        listed.stdout.lines().map(|line| line.split_whitespace().nth(1).unwrap()).collect();
+    assert_eq!(
+        (listed.code, states),
+        (Some(0), vec!["ready", "ready", "invalid", "remote", "disabled"])
+    );
+    assert!(!folder.path().join("a").exists());
+
+    let checked = with_file(&["doctor"]);
+    assert_has(&checked.stdout, &["2025-11-25", "2026-07-28", "== broken ==\ninvalid"]);
+    assert!(checked.code == Some(1) && !(listed.stdout + &checked.stdout).contains("hunter2"));
+    assert_eq!(with_file(&["tools", "--server", "a"]).stdout, "echo\n");
+    assert_has(with_file(&["call", "t", "--server", "off"]).stderr, &["disabled"]);
+    assert_has(with_file(&["tools", "--server", "z"]).stderr, &["no server \"z\"", "\"broken\""]);
+}

@@ -1,0 +1,42 @@
+//! Everything that needs only Rust and the usual Unix tools. The tests read `/proc`, so Linux.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+#[cfg(feature = "mcp")]
+mod client;
+#[cfg(feature = "config")]
+mod config;
+mod embedding;
+mod ending;
+#[cfg(feature = "mcp")]
+mod inspect;
+mod memory;
+mod properties;
+mod recovery;
+#[cfg(feature = "server")]
+mod server;
+mod starting;
+mod talking;
+
+#[global_allocator]
+static HEAP: support::sys::heap::Counting = support::sys::heap::Counting;
+
+#[test]
+fn cat_echo_prints_its_line() {
+    let ran = support::run(&mut std::process::Command::new(support::example("cat_echo")));
+    let line =
+        r#"Received from server: {"jsonrpc":"2.0","id":1,"method":"getCapabilities","params":{}}"#;
+    assert_eq!((ran.code, ran.stdout), (Some(0), format!("{line}\n")));
+}
+
+#[test]
+fn starting_and_ending_hold_without_pidfds_close_range_or_rwf_nosignal() {
+    support::isolated(|| {
+        support::sys::pretend_old_kernel();
+        let ran =
+            support::run(support::this_binary().args(["starting::", "ending::", "embedding::"]));
+        assert_eq!(ran.code, Some(0), "{}", ran.stdout);
+        support::assert_has(ran.stdout, &["test starting::", "test ending::", "test embedding::"]);
+    });
+}

@@ -1,0 +1,150 @@
+//! Seeded property tests of the splitter and the scan.
+
+#[path = "../support/oracle.rs"]
+mod oracle;
+
+use fastrand::Rng;
+use forkline::frame::Splitter;
+
+#[test]
+fn the_splitter_agrees_with_a_naive_one_under_any_chunking() {
+    let pieces: [&[u8]; 9] =
+        [b"\n", b"\r\n", b"\r", b" ", b"\xef\xbb\xbf", b"\xef", b"{}", b"text", &[b'x'; 700]];
+    let mut rng = Rng::with_seed(1);
+    for _ in 0..3000 {
+        let input: Vec<u8> =
+            (0..rng.usize(..80)).flat_map(|_| rng.choice(pieces).unwrap()).copied().collect();
+        let (limit, largest) =
+            (rng.choice([0, 4, 300, 1500, 100_000]).unwrap(), rng.choice([2, 50, 10_000]).unwrap());
+        oracle::check_splitter(&input, limit, || rng.usize(1..=largest));
+    }
+}
+
+#[test]
+fn read_line_reports_an_oversized_line_and_goes_on() {
+    let (mut splitter, mut input) = (Splitter::with_limit(5), &b"one\nfar too long\ntwo"[..]);
+    assert_eq!(splitter.read_line(&mut input).unwrap(), Some(&b"one"[..]));
+    assert_eq!(splitter.read_line(&mut input).unwrap_err().kind(), std::io::ErrorKind::InvalidData);
+    assert_eq!(splitter.read_line(&mut input).unwrap(), Some(&b"two"[..]));
+    assert_eq!(splitter.read_line(&mut input).unwrap(), None);
+}
+
+#[test]
+fn the_splitter_gives_back_a_middling_buffer_once_lines_are_small_again() {
+    let (mut splitter, line) = (Splitter::new(), [vec![b'x'; 3 << 20], vec![b'\n']].concat());
+    splitter.read_line(&line[..]).unwrap();
+    assert!(splitter.capacity() > 3 << 20);
+    (0..100).for_each(|_| _ = splitter.read_line(&b"small\n"[..]).unwrap());
+    assert!(splitter.capacity() < 1 << 20);
+}
+
+fn space(rng: &mut Rng) -> &'static str {
+    rng.choice(["", "", "", "", " ", "\t", " \r "]).unwrap()
+}
+
+fn string(rng: &mut Rng) -> String {
+    let long = "base64".repeat(30);
+    let pieces = [
+        "a",
+        "é",
+        "😀",
+        "\\\"",
+        "\\\\",
+        "\\n",
+        "\\/",
+        "\\u0041",
+        "{",
+        "}",
+        "[",
+        "]",
+        ",",
+        ":",
+        "\\\"id\\\":1",
+        &long,
+    ];
+    format!("\"{}\"", (0..rng.usize(..12)).map(|_| rng.choice(pieces).unwrap()).collect::<String>())
+}
+
+fn join(rng: &mut Rng, open: char, items: Vec<String>, close: char) -> String {
+    let items: Vec<String> =
+        items.iter().map(|item| format!("{}{item}{}", space(rng), space(rng))).collect();
+    format!("{open}{}{}{close}", items.join(","), space(rng))
+}
+
+fn value(rng: &mut Rng, depth: u32) -> String {
+    let count = rng.usize(..4);
+    match rng.u8(..if depth == 0 { 2 } else { 4 }) {
+        0 => rng.choice(["null", "true", "false", "0", "-1.5e+3", "7"]).unwrap().into(),
+        1 => string(rng),
+        2 => {
+            let items = (0..count).map(|_| value(rng, depth - 1)).collect();
+            join(rng, '[', items, ']')
+        }
+        _ => {
+            let items = (0..count)
+                .map(|_| {
+                    format!(
+                        "{}:{}",
+                        if rng.bool() { "\"id\"".into() } else { string(rng) },
+                        value(rng, depth - 1)
+                    )
+                })
+                .collect();
+            join(rng, '{', items, '}')
+        }
+    }
+}
+
+fn message(rng: &mut Rng) -> String {
+    let mut members = Vec::new();
+    for (key, percent) in [
+        ("jsonrpc", 95),
+        ("id", 80),
+        ("method", 40),
+        ("params", 40),
+        ("result", 60),
+        ("error", 20),
+        ("id", 5),
+        ("other", 20),
+    ] {
+        let value = match key {
+            _ if rng.u8(..100) >= percent => continue,
+            "jsonrpc" => rng
+                .choice(["\"2.0\"", "\"2.0\"", "\"2.0\"", "\"2\\u002e0\"", "2.0"])
+                .unwrap()
+                .into(),
+            "method" if rng.u8(..9) > 0 => string(rng),
+            "id" => value(rng, 0),
+            _ => value(rng, 4),
+        };
+        let key = if rng.u8(..9) == 0 {
+            format!("\\u{:04x}{}", key.as_bytes()[0], &key[1..])
+        } else {
+            key.into()
+        };
+        members.push(format!("\"{key}\"{}:{}{value}", space(rng), space(rng)));
+    }
+    rng.shuffle(&mut members);
+    format!("{}{}{}", space(rng), join(rng, '{', members, '}'), space(rng))
+}
+
+#[test]
+fn the_scan_agrees_with_serde_json_for_any_key_order_and_whitespace() {
+    let mut rng = Rng::with_seed(2);
+    let messages = (0..5000).filter(|_| oracle::check_scan(message(&mut rng).as_bytes())).count();
+    assert!(messages > 2000, "only {messages} were messages");
+}
+
+#[test]
+fn no_bytes_cause_a_panic_and_no_cut_message_passes_for_whole() {
+    let mut rng = Rng::with_seed(3);
+    for _ in 0..5000 {
+        let mut line = message(&mut rng).trim_end().as_bytes().to_vec();
+        assert!(forkline::rpc::Message::parse(&line[..rng.usize(..line.len())]).is_err());
+        for _ in 0..rng.usize(1..4) {
+            let at = rng.usize(..line.len());
+            line[at] = if rng.bool() { rng.u8(..) } else { *rng.choice(b"\"\\{}[],:").unwrap() };
+        }
+        oracle::check_scan(&line);
+    }
+}

@@ -1,0 +1,115 @@
+//! The tests' own `unsafe`: changing a host in ways that forkline never would.
+#![allow(unsafe_code)]
+
+use std::os::fd::{FromRawFd, OwnedFd};
+
+pub enum Action {
+    Default,
+    Ignore,
+    /// A handler that does nothing but interrupt system calls.
+    Interrupt,
+}
+
+pub fn on_signal(signal: i32, action: Action) {
+    extern "C" fn nothing(_: i32) {}
+    let handler = match action {
+        Action::Default => libc::SIG_DFL,
+        Action::Ignore => libc::SIG_IGN,
+        Action::Interrupt => nothing as *const () as usize,
+    };
+    // SAFETY: all zeroes is a valid `sigaction`, and the handler does nothing.
+    unsafe {
+        let action = libc::sigaction { sa_sigaction: handler, ..std::mem::zeroed() };
+        assert_eq!(libc::sigaction(signal, &action, std::ptr::null_mut()), 0);
+    }
+}
+
+/// Signals one process that the test has started, or the test's own.
+pub fn kill(pid: u32, signal: i32) {
+    assert!(pid > 1);
+    // SAFETY: takes no pointer.
+    assert_eq!(unsafe { libc::kill(pid as i32, signal) }, 0);
+}
+
+/// Returns something that signals the calling thread.
+pub fn thread_signaller(signal: i32) -> impl Fn() + Send {
+    // SAFETY: takes no argument.
+    let thread = unsafe { libc::gettid() };
+    // SAFETY: takes no pointer, and reaches only a thread of this process.
+    move || _ = unsafe { libc::syscall(libc::SYS_tgkill, std::process::id(), thread, signal) }
+}
+
+pub fn close(fd: i32) {
+    // SAFETY: only used on 0, 1 and 2, which the standard library tolerates being closed.
+    unsafe { libc::close(fd) };
+}
+
+/// An inheritable copy of stderr, at `least` or above.
+pub fn leak_descriptor(least: i32) -> OwnedFd {
+    // SAFETY: the call returns a new descriptor, and `from_raw_fd` refuses -1.
+    unsafe { OwnedFd::from_raw_fd(libc::fcntl(2, libc::F_DUPFD, least)) }
+}
+
+pub fn unread_bytes(fd: i32) -> i32 {
+    let mut count = 0;
+    // SAFETY: FIONREAD writes one `int`.
+    unsafe { libc::ioctl(fd, libc::FIONREAD, &mut count) };
+    count
+}
+
+/// Makes this thread, and what it starts, see a kernel without pidfds, `close_range` or `RWF_NOSIGNAL`.
+pub fn pretend_old_kernel() {
+    let step = |code: u32, k: u32, jf: u8| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let load = |offset| step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, offset, 0);
+    let unless_call = |call: i64, skip| step(libc::BPF_JMP | libc::BPF_JEQ, call as u32, skip);
+    let fail = |errno: i32| step(libc::BPF_RET, libc::SECCOMP_RET_ERRNO | errno as u32, 0);
+    let mut filter = vec![load(0)];
+    for call in [libc::SYS_pidfd_open, libc::SYS_pidfd_send_signal, libc::SYS_close_range] {
+        filter.extend([unless_call(call, 1), fail(libc::ENOSYS)]);
+    }
+    filter.extend([unless_call(libc::SYS_pwritev2, 1), fail(libc::EOPNOTSUPP)]);
+    let unless_pidfd_flag = step(libc::BPF_JMP | libc::BPF_JSET, libc::CLONE_PIDFD as u32, 1);
+    filter.extend([
+        unless_call(libc::SYS_clone, 3),
+        load(16),
+        unless_pidfd_flag,
+        fail(libc::EINVAL),
+    ]);
+    filter.push(step(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0));
+    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+    // SAFETY: `program` describes `filter`, which the kernel copies. The calls that follow take no pointer.
+    unsafe {
+        assert_eq!(libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+        assert_eq!(libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program), 0);
+        assert_eq!(libc::syscall(libc::SYS_pidfd_open, std::process::id(), 0), -1);
+        assert_eq!(libc::syscall(libc::SYS_close_range, i32::MAX, i32::MAX, 0), -1);
+    }
+}
+
+pub mod heap {
+    use std::alloc::{GlobalAlloc, Layout, System};
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+    pub static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
+    pub static LIVE: AtomicUsize = AtomicUsize::new(0);
+    pub static PEAK: AtomicUsize = AtomicUsize::new(0);
+
+    /// It has no `realloc`, so a growing buffer counts with both its old and its new size.
+    pub struct Counting;
+
+    // SAFETY: passes every call on to the system's allocator.
+    unsafe impl GlobalAlloc for Counting {
+        unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+            ALLOCATIONS.fetch_add(1, Relaxed);
+            PEAK.fetch_max(LIVE.fetch_add(layout.size(), Relaxed) + layout.size(), Relaxed);
+            // SAFETY: the caller's promises are the same.
+            unsafe { System.alloc(layout) }
+        }
+
+        unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+            LIVE.fetch_sub(layout.size(), Relaxed);
+            // SAFETY: the caller's promises are the same.
+            unsafe { System.dealloc(pointer, layout) }
+        }
+    }
+}
