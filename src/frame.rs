@@ -138,7 +138,7 @@ impl Splitter {
     }
 
     /// The next frame, or `None` if more input is needed. Take them all before reading again.
-    #[inline]
+    #[inline(always)]
     pub fn next_frame(&mut self) -> Option<Frame<&[u8]>> {
         Some(match self.next_range()? {
             Frame::Line(range) => Frame::Line(&self.buffer[range]),
@@ -195,7 +195,7 @@ impl Splitter {
     }
 
     /// The next frame as a range, so that a loop can hold it without borrowing.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn next_range(&mut self) -> Option<Frame<Range<usize>>> {
         loop {
             let Some(offset) = memchr(b'\n', &self.buffer[self.searched..self.end]) else {

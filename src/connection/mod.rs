@@ -155,11 +155,13 @@ impl Connection {
         self.wait(id)
     }
 
-    /// Queues a request, which goes out with the others at the next wait, step or flush.
+    /// Queues a request, which goes out with others, by the next wait, step or flush.
     /// Collect its reply with [`wait`](Self::wait), [`recv`](Self::recv) or [`step`](Self::step).
     pub fn request(&mut self, method: &str, params: impl Serialize) -> Result<RequestId, Error> {
         let timeout = self.timeout;
-        Ok(self.open_outbox()?.request(method, params, timeout)?)
+        let id = self.open_outbox()?.request(method, params, timeout)?;
+        self.write_early();
+        Ok(id)
     }
 
     /// Sends a notification, as far as that can be done without waiting.
@@ -292,6 +294,16 @@ impl Connection {
     #[inline]
     pub(crate) fn write(&mut self) {
         self.wire.write(&mut self.outbox.queue);
+    }
+
+    /// Writes a burst of requests before it is complete, so that the server works on the first
+    /// while the host makes the rest.
+    #[inline]
+    pub(crate) fn write_early(&mut self) {
+        const BURST: usize = 1024;
+        if self.outbox.queued() >= BURST && !self.wire.is_blocked() {
+            self.write();
+        }
     }
 
     fn send_now(&mut self) -> Result<(), Error> {

@@ -109,6 +109,10 @@ impl Wire {
         }
     }
 
+    pub fn is_blocked(&self) -> bool {
+        self.blocked
+    }
+
     pub fn can_write(&self) -> bool {
         self.stdin.is_some()
     }

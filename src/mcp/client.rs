@@ -107,7 +107,9 @@ impl Client {
         timeout: Option<Duration>,
     ) -> Result<RequestId, Error> {
         self.session.server()?;
-        self.session.request(method, params, timeout, self.connection.open_outbox()?)
+        let id = self.session.request(method, params, timeout, self.connection.open_outbox()?)?;
+        self.connection.write_early();
+        Ok(id)
     }
 
     /// Waits for one request's reply. Replies to the host's other requests are kept for later.

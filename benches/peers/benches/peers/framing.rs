@@ -1,0 +1,146 @@
+//! `split`, `route` and `decode`, on the four corpora.
+
+use std::hint::black_box;
+use std::io::Read;
+
+use criterion::{Criterion, Throughput};
+use forkline::frame::Splitter;
+use forkline::mcp::{Content, Tool, ToolResult};
+use forkline::rpc::Message;
+use futures_util::FutureExt;
+use rmcp::RoleClient;
+use rmcp::model::{ContentBlock, JsonRpcMessage, ServerJsonRpcMessage, ServerResult};
+use rmcp::transport::Transport;
+use rmcp::transport::async_rw::AsyncRwTransport;
+use sonic_rs::LazyValue;
+use tokio_util::bytes::BytesMut;
+use tokio_util::codec::{Decoder, LinesCodec};
+
+use crate::compare;
+use crate::corpus::{
+    Envelope, READ_SIZE, WORKLOADS, generate, read_until, reads, route, route_with_serde, split,
+};
+
+pub fn all(criterion: &mut Criterion) {
+    for workload in WORKLOADS {
+        let corpus: &'static [u8] = generate(workload).leak();
+        let size = || Throughput::Bytes(corpus.len() as u64);
+        let (mut line, mut codec_buffer, mut block) =
+            (Vec::new(), BytesMut::new(), vec![0; READ_SIZE]);
+        compare(
+            criterion,
+            "split",
+            workload,
+            size(),
+            &mut [
+                ("forkline", &mut on_lines(corpus, |line| black_box(line).len())),
+                ("read_until", &mut || read_until(&mut line, reads(corpus))),
+                ("lines_codec", &mut || lines_codec(&mut codec_buffer, corpus)),
+                ("copy_and_scan", &mut || copy_and_scan(&mut block, corpus)),
+            ],
+        );
+        compare(
+            criterion,
+            "route",
+            workload,
+            size(),
+            &mut [
+                ("forkline", &mut on_lines(corpus, route)),
+                ("serde_raw", &mut on_lines(corpus, route_with_serde)),
+                ("sonic_lazy", &mut on_lines(corpus, route_with_sonic)),
+            ],
+        );
+        let is_listing = workload == "tools";
+        let mut ours = on_lines(corpus, if is_listing { decode_tools } else { decode_result });
+        let (mut transport, mut parse) =
+            (|| through_rmcp_transport(corpus), on_lines(corpus, parse_with_rmcp));
+        compare(
+            criterion,
+            "decode",
+            workload,
+            size(),
+            &mut [
+                ("forkline", &mut ours),
+                ("rmcp", &mut transport),
+                ("rmcp_on_our_splitter", &mut parse),
+            ],
+        );
+    }
+}
+
+fn on_lines(corpus: &[u8], each: impl Fn(&[u8]) -> usize + Copy) -> impl FnMut() -> usize {
+    let mut splitter = Splitter::new();
+    move || split(&mut splitter, reads(corpus), each)
+}
+
+fn lines_codec(buffer: &mut BytesMut, corpus: &[u8]) -> usize {
+    let (mut codec, mut sum) = (LinesCodec::new(), 0);
+    for read in corpus.chunks(READ_SIZE) {
+        buffer.extend_from_slice(read);
+        while let Some(line) = codec.decode(buffer).expect("UTF-8") {
+            sum += black_box(line).len();
+        }
+    }
+    sum
+}
+
+/// The least that any splitter must do. It only counts newlines, and keeps no line.
+fn copy_and_scan(block: &mut [u8], corpus: &[u8]) -> usize {
+    let (mut input, mut sum) = (reads(corpus), 0);
+    while let count @ 1.. = input.read(block).expect("a read") {
+        sum += count - memchr::memchr_iter(b'\n', &block[..count]).map(black_box).count();
+    }
+    sum
+}
+
+fn route_with_sonic(line: &[u8]) -> usize {
+    sonic_rs::from_slice::<Envelope<'_, LazyValue<'_>>>(line)
+        .expect("JSON")
+        .measure(|lazy| lazy.as_raw_str().len())
+}
+
+fn decode_result(line: &[u8]) -> usize {
+    let Ok(Message::Result { result, .. }) = Message::parse(line) else { panic!("not a result") };
+    match &black_box(ToolResult::try_from(result.to_buf()).expect("a tool's result")).content[..] {
+        [Content::Text(text) | Content::Image { data: text, .. }] => text.len(),
+        other => panic!("{other:?}"),
+    }
+}
+
+/// Each tool's schema is validated as JSON and kept raw, where rmcp builds a `Value` of it.
+fn decode_tools(line: &[u8]) -> usize {
+    let Ok(Message::Result { result, .. }) = Message::parse(line) else { panic!("not a result") };
+    let tools = result
+        .get("tools")
+        .expect("tools")
+        .elements()
+        .map(|tool| Tool::try_from(tool.to_buf()).expect("a tool"));
+    black_box(tools.collect::<Vec<Tool>>()).iter().map(|tool| tool.name.len()).sum()
+}
+
+/// rmcp's own stdio transport, reading from memory, so that it never has to wait.
+fn through_rmcp_transport(corpus: &'static [u8]) -> usize {
+    let mut transport = AsyncRwTransport::<RoleClient, _, _>::new(corpus, tokio::io::sink());
+    std::iter::from_fn(|| transport.receive().now_or_never().expect("no wait"))
+        .map(measure_rmcp)
+        .sum()
+}
+
+/// Only what that transport does with a line once it has found it.
+fn parse_with_rmcp(line: &[u8]) -> usize {
+    black_box(str::from_utf8(line).is_ok());
+    measure_rmcp(serde_json::from_slice(line).expect("a message"))
+}
+
+fn measure_rmcp(message: ServerJsonRpcMessage) -> usize {
+    let JsonRpcMessage::Response(response) = black_box(message) else { panic!("not a result") };
+    match response.result {
+        ServerResult::ListToolsResult(list) => list.tools.iter().map(|tool| tool.name.len()).sum(),
+        ServerResult::CallToolResult(result) => match &result.content[..] {
+            [ContentBlock::Text(block)] => block.text.len(),
+            [ContentBlock::Image(block)] => block.data.len(),
+            other => panic!("{other:?}"),
+        },
+        other => panic!("{other:?}"),
+    }
+}

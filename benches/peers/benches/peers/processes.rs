@@ -1,0 +1,156 @@
+//! `cat` and `spawn`: forkline beside bare system calls and the standard library.
+
+use std::hint::black_box;
+use std::io::{Read, Write};
+use std::os::unix::process::CommandExt;
+use std::process::{self, ChildStdin, ChildStdout, Stdio};
+use std::time::Duration;
+
+use criterion::{Criterion, Throughput};
+use forkline::frame::{Frame, Splitter};
+use forkline::{Command, Connection, Event};
+use nix::fcntl::{FcntlArg, fcntl};
+
+use crate::corpus::generate;
+use crate::{compare, on_cores};
+
+/// The size that forkline grows a busy pipe to.
+const PIPE_SIZE: usize = 256 * 1024;
+/// How many times the 16 MiB corpus is streamed.
+const PASSES: usize = 16;
+const TEXT: &str = "a short line of text to be echoed";
+
+fn piped(program: &str) -> process::Command {
+    let mut command = process::Command::new(program);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+}
+
+/// One thread writes the corpus while this one reads it back.
+fn pump(corpus: &[u8], stdin: &mut (impl Write + Send), mut read: impl FnMut() -> usize) -> usize {
+    std::thread::scope(|scope| {
+        scope.spawn(|| (0..PASSES).for_each(|_| stdin.write_all(corpus).expect("a write")));
+        let mut total = 0;
+        while total < PASSES * corpus.len() {
+            total += read();
+        }
+        total
+    })
+}
+
+/// Lends the pipes of a `cat` that forkline has no part in, and a buffer to read into.
+fn with_bare_cat(work: impl FnOnce(ChildStdin, ChildStdout, Vec<u8>)) {
+    let mut cat = piped("cat").spawn().expect("cat");
+    work(cat.stdin.take().expect("a pipe"), cat.stdout.take().expect("a pipe"), vec![0; PIPE_SIZE]);
+    cat.wait().expect("a status");
+}
+
+pub fn round_trip(criterion: &mut Criterion) {
+    for (workload, is_pinned) in [("round_trip", true), ("round_trip_unpinned", false)] {
+        on_cores(is_pinned, || {
+            with_bare_cat(|stdin, stdout, block| {
+                compare_round_trips(criterion, workload, stdin, stdout, block)
+            })
+        });
+    }
+}
+
+pub fn stream(criterion: &mut Criterion) {
+    with_bare_cat(|stdin, stdout, block| compare_streams(criterion, stdin, stdout, block));
+}
+
+fn compare_round_trips(
+    criterion: &mut Criterion,
+    workload: &str,
+    mut bare_in: ChildStdin,
+    mut bare_out: ChildStdout,
+    mut block: Vec<u8>,
+) {
+    let mut connection = Connection::spawn(&Command::new("cat")).expect("cat");
+    let message = format!("{{\"jsonrpc\":\"2.0\",\"method\":\"echo\",\"params\":[\"{TEXT}\"]}}\n");
+    compare(
+        criterion,
+        "cat",
+        workload,
+        Throughput::Elements(1),
+        &mut [
+            ("forkline", &mut || {
+                connection.notify("echo", [TEXT]).expect("a write");
+                let Ok(Some((Event::Notification { params, .. }, _))) =
+                    connection.recv(Duration::from_secs(60))
+                else {
+                    panic!("no echo")
+                };
+                params.as_bytes().len() - "[\"\"]".len()
+            }),
+            ("bare_pipe", &mut || {
+                bare_in.write_all(message.as_bytes()).expect("a write");
+                bare_out.read(&mut block).expect("a read") + TEXT.len() - message.len()
+            }),
+        ],
+    );
+}
+
+fn compare_streams(
+    criterion: &mut Criterion,
+    mut bare_in: ChildStdin,
+    mut bare_out: ChildStdout,
+    mut block: Vec<u8>,
+) {
+    let (corpus, mut splitter) = (generate("source"), Splitter::new());
+    let mut child = Command::new("cat").spawn().expect("cat");
+    let (mut stdin, mut stdout) =
+        (child.stdin.take().expect("a pipe"), child.stdout.take().expect("a pipe"));
+    let size = || FcntlArg::F_SETPIPE_SZ(PIPE_SIZE as i32);
+    fcntl(&bare_in, size()).and_then(|_| fcntl(&bare_out, size())).expect("larger pipes");
+    compare(
+        criterion,
+        "cat",
+        "stream",
+        Throughput::Bytes((PASSES * corpus.len()) as u64),
+        &mut [
+            ("forkline", &mut || {
+                pump(&corpus, &mut stdin, || {
+                    assert!(splitter.read_from(&mut stdout).expect("a read") > 0);
+                    let mut bytes = 0;
+                    while let Some(Frame::Line(line)) = splitter.next_frame() {
+                        bytes += black_box(line).len() + 1;
+                    }
+                    bytes
+                })
+            }),
+            ("bare_pipe", &mut || {
+                pump(&corpus, &mut bare_in, || bare_out.read(&mut block).expect("a read"))
+            }),
+        ],
+    );
+}
+
+pub fn spawn(criterion: &mut Criterion) {
+    let ours = |command: &Command| usize::from(command.spawn().expect("true").shutdown().success());
+    let theirs = |command: &mut process::Command| {
+        usize::from(command.spawn().expect("true").wait().expect("a status").success())
+    };
+    let (with_grace, mut without_grace) = (Command::new("true"), Command::new("true"));
+    without_grace.lifeline(Some(Duration::ZERO));
+    let (mut spawning, mut forking) = (piped("true"), piped("true"));
+    // Setting the user, even to the same one, takes std off its posix_spawn path.
+    forking.uid(nix::unistd::getuid().as_raw());
+
+    for (host, resident) in [("small_host", 0), ("large_host", 2 << 30)] {
+        let ballast = black_box(vec![1_u8; resident]);
+        compare(
+            criterion,
+            "spawn",
+            host,
+            Throughput::Elements(1),
+            &mut [
+                ("forkline", &mut || ours(&without_grace)),
+                ("std", &mut || theirs(&mut spawning)),
+                ("forkline_with_grace", &mut || ours(&with_grace)),
+                ("std_fork", &mut || theirs(&mut forking)),
+            ],
+        );
+        drop(ballast);
+    }
+}

@@ -1,0 +1,92 @@
+//! A server with one tool, `echo {text}`, in the implementation that its argument names.
+
+use std::error::Error;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+
+use forkline::frame::{Frame, Splitter};
+use forkline::rpc::{Json, Message};
+use rmcp::handler::server::router::tool::ToolRouter;
+use rmcp::handler::server::wrapper::Parameters;
+use rmcp::{ServerHandler, ServiceExt, tool, tool_handler, tool_router};
+use tokio::runtime;
+
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+struct Echo {
+    text: String,
+}
+
+/// As little work as an answer takes, so that a client's own cost shows.
+fn bare() -> Result<(), Box<dyn Error>> {
+    let mut input = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let mut output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    let (mut splitter, mut replies) = (Splitter::new(), Vec::<u8>::new());
+    while splitter.read_from(&mut input)? > 0 {
+        while let Some(Frame::Line(line)) = splitter.next_frame() {
+            let Message::Request { id, method, params } = Message::parse(line)? else { continue };
+            let text = params
+                .get("arguments")
+                .and_then(|arguments| arguments.get("text"))
+                .unwrap_or(Json::NULL);
+            let answer: [&[u8]; 3] = match &*method {
+                "tools/call" => {
+                    [br#""result":{"content":[{"type":"text","text":"#, text.as_bytes(), b"}]}"]
+                }
+                "initialize" => [
+                    br#""result":{"protocolVersion":"2025-11-25","capabilities":{"tools":{}},"#,
+                    br#""serverInfo":{"name":"bare","version":"1"}"#,
+                    b"}",
+                ],
+                _ => [br#""error":{"code":-32601,"message":"no such method"}"#, b"", b""],
+            };
+            [br#"{"jsonrpc":"2.0","id":"#, id.as_bytes(), b","]
+                .into_iter()
+                .chain(answer)
+                .for_each(|part| replies.extend(part));
+            replies.extend(b"}\n");
+        }
+        output.write_all(&replies)?;
+        replies.clear();
+    }
+    Ok(())
+}
+
+struct Rmcp {
+    /// Built once, rather than for each call as the macro otherwise does.
+    router: ToolRouter<Self>,
+}
+
+#[tool_router]
+impl Rmcp {
+    #[tool(description = "Returns its text")]
+    fn echo(&self, Parameters(Echo { text }): Parameters<Echo>) -> String {
+        text
+    }
+}
+
+#[tool_handler(router = self.router)]
+impl ServerHandler for Rmcp {}
+
+fn rmcp(mut builder: runtime::Builder) -> Result<(), Box<dyn Error>> {
+    builder.enable_all().build()?.block_on(async {
+        let server = Rmcp { router: Rmcp::tool_router() };
+        server.serve(rmcp::transport::io::stdio_pipes()).await?.waiting().await?;
+        Ok(())
+    })
+}
+
+fn main() -> Result<(), Box<dyn Error>> {
+    match std::env::args().nth(1).as_deref() {
+        Some("bare") => bare(),
+        Some("rmcp") => rmcp(runtime::Builder::new_current_thread()),
+        Some("rmcp_multi_thread") => rmcp(runtime::Builder::new_multi_thread()),
+        Some("forkline") => {
+            let server = forkline::server::Server::new("forkline", "1");
+            Ok(server
+                .tool("echo", "Returns its text", |Echo { text }, _| Ok(text))
+                .serve_stdio()?)
+        }
+        _ => Err("usage: echo_server bare|forkline|rmcp|rmcp_multi_thread".into()),
+    }
+}
