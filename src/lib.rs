@@ -1,5 +1,48 @@
 //! Launch a server with pipe, fork, dup2 and execvp, and speak newline-delimited JSON-RPC to it,
 //! with no async runtime. That is the stdio transport of the Model Context Protocol (MCP).
+//!
+//! # The layers
+//!
+//! Each layer uses only those before it, and a host can stop at any of them.
+//!
+//! **[`process`]** starts a program on pipes and ends its whole process group, even if the host is
+//! killed. **[`frame`]** splits what it writes into lines, in place. **[`rpc`]** tells what kind of
+//! message a line is, and lends its payload unparsed.
+//!
+//! ```
+//! use forkline::{Command, frame::Splitter, rpc::Message};
+//!
+//! let mut child = Command::new("echo").arg(r#"{"jsonrpc":"2.0","id":1,"result":[2,3]}"#).spawn()?;
+//! let mut splitter = Splitter::new();
+//! let line = splitter.read_line(child.stdout.as_mut().unwrap())?.unwrap();
+//! let Message::Result { result, .. } = Message::parse(line)? else { panic!() };
+//! assert_eq!(result.parse::<[u8; 2]>()?, [2, 3]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! **[`connection`]** joins the three in one `poll` loop: calls with deadlines, many in flight,
+//! stderr drained, and noise on stdout survived. A host's own event loop can
+//! [drive](connection::Driven) it, or threads can [share](Connection::share) it.
+//!
+//! ```
+//! use forkline::{Command, Connection};
+//!
+//! let mut server = Connection::spawn(Command::new("sh").args(["-c", "read x; echo oops >&2; exit 3"]))?;
+//! let error = server.call("work", ()).unwrap_err();
+//! assert_eq!(error.to_string(), "the server exited with status 3\n  stderr:\n    oops");
+//! # Ok::<(), forkline::Error>(())
+//! ```
+//!
+//! The rest are features:
+//!
+//! | feature | |
+//! |---|---|
+//! | `mcp` (default) | a client that negotiates the revision and calls tools |
+//! | `config` | the config files of other hosts, as named [`Command`]s |
+//! | `server` | the other end: serve tools on stdin and stdout |
+//!
+//! The crate installs no signal handler and changes no process-wide setting. On the host's side it
+//! starts a thread only for a shared handle.
 
 #[cfg(feature = "config")]
 pub mod config;
@@ -17,3 +60,9 @@ mod sys;
 pub use connection::{Connection, Error, Event};
 pub use printable::Printable;
 pub use process::Command;
+
+/// Compiles the manual's examples.
+#[cfg(all(doctest, feature = "config", feature = "server"))]
+#[doc = concat!(include_str!("../README.md"), include_str!("../docs/embedding.md"))]
+#[doc = concat!(include_str!("../docs/config.md"), include_str!("../docs/servers.md"))]
+struct Manual;
