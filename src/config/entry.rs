@@ -100,7 +100,8 @@ fn state(entry: &Object<'_>, variables: &mut Variables<'_>) -> Result<State, Pro
         return Ok(State::Disabled);
     }
     let url = URL_FIELDS.into_iter().find(|name| field(entry, name).is_some());
-    match (string(entry, "type")?, url, field(entry, "command")) {
+    let kind = string(entry, "type")?.map(|kind| kind.trim().to_ascii_lowercase());
+    match (kind.as_deref(), url, field(entry, "command")) {
         (None, Some(url), Some(_)) => {
             return problem(url, "there is a \"command\" too; remove one, or give a \"type\"");
         }

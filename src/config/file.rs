@@ -86,7 +86,9 @@ impl<'a> Loader<'a> {
         let root = parse(&text).map_err(|error| {
             fail(Some((error.line_display(), error.column_display())), explain(&error, &text))
         })?;
-        let Some(Value::Object(root)) = &root else {
+        let root =
+            root.ok_or_else(|| fail(None, FileProblem::Syntax("the file is empty".into())))?;
+        let Value::Object(root) = &root else {
             return Err(fail(None, FileProblem::NoServers));
         };
 
@@ -122,7 +124,7 @@ impl<'a> Loader<'a> {
     }
 }
 
-/// A file's text, without a byte order mark.
+/// A file's text, without a byte order mark and with LF for every kind of line end.
 pub(super) fn read_text(path: &Path) -> io::Result<String> {
     let mut bytes: Vec<u8> = Vec::new();
     if File::open(path)?.take(SIZE_LIMIT + 1).read_to_end(&mut bytes)? as u64 > SIZE_LIMIT {
@@ -134,7 +136,11 @@ pub(super) fn read_text(path: &Path) -> io::Result<String> {
     let not_utf8 = |_| {
         io::Error::new(io::ErrorKind::InvalidData, "its encoding is not UTF-8; save it as UTF-8")
     };
-    Ok(str::from_utf8(&bytes).map_err(not_utf8)?.trim_start_matches('\u{feff}').to_owned())
+    Ok(str::from_utf8(&bytes)
+        .map_err(not_utf8)?
+        .trim_start_matches('\u{feff}')
+        .replace("\r\n", "\n")
+        .replace('\r', "\n"))
 }
 
 /// JSON with comments and trailing commas. Anything looser would have to guess.
@@ -165,6 +171,8 @@ fn explain(error: &ParseError, text: &str) -> FileProblem {
         FileProblem::CurlyQuotes
     } else if ["\n}", ""].iter().any(|end| parse(&format!("{{{text}{end}")).is_ok()) {
         FileProblem::MissingBraces
+    } else if text.get(error.range().start..).is_some_and(|rest| rest.starts_with("```")) {
+        FileProblem::Syntax("a Markdown code fence (```) was pasted in; remove it".into())
     } else {
         FileProblem::Syntax(error.kind().to_string())
     }

@@ -101,7 +101,7 @@ fn every_dialect_reads_the_same_however_it_was_saved() {
     let savers: [fn(String) -> String; 3] = [
         |text| text,
         |text| format!("\u{feff}{}", text.replace('\n', "\r\n")),
-        |text| text.trim_end().replace("  ", "\t"),
+        |text| text.trim_end().replace("  ", "\t").replace('\n', "\r").replace("stdio", "STDIO"),
     ];
     isolated_with(&VARIABLES, || {
         let folder = tempfile::tempdir().unwrap();
@@ -213,7 +213,7 @@ fn a_duplicate_name_fails_both_of_its_entries_and_a_real_path_may_hold_spaces() 
 fn a_bad_file_is_refused_with_its_cause_and_place() {
     let utf16: Vec<u8> = "\u{feff}{}".encode_utf16().flat_map(u16::to_le_bytes).collect();
     let (huge, deep) = (" ".repeat((16 << 20) + 1), "[".repeat(1_000_000));
-    let cases: [(&[u8], &[&str]); 13] = [
+    let cases: [(&[u8], &[&str]); 14] = [
         (b"{\r\n  \"mcpServers\": {\r\n    \"a\": {} \"b\": {}}}", &["mcp.json:3:", "comma"]),
         (b"{\"mcpServers\": {\"a\": {\"env\": {\"K\": hunter2}}}}", &["mcp.json:1:36", "syntax"]),
         ("{\n “mcpServers”: {}}".as_bytes(), &["mcp.json:2:2", "curly quotes"]),
@@ -226,7 +226,8 @@ fn a_bad_file_is_refused_with_its_cause_and_place() {
         (b"\"mcpServers\": {}}", &["outer braces are missing"]),
         (b"{\"mcpservers\": {}}", &["known root key", "mcpServers"]),
         (b"{\"mcpServers\": []}", &["no object of servers"]),
-        (b"", &["no object of servers"]),
+        (b"", &["empty"]),
+        (b"```json\n{}\n```", &["mcp.json:1:1", "code fence"]),
         (&utf16, &["not UTF-8"]),
         (huge.as_bytes(), &["16 MiB"]),
         (deep.as_bytes(), &["nesting"]),
