@@ -132,6 +132,16 @@ pub fn examine(builder: Builder, command: &Command) -> Report {
 }
 
 fn talk(client: &mut Client, started: Instant, report: &mut Report) {
+    let is_starting = |client: &Client| client.server().is_err() && !client.is_over();
+    while is_starting(client) && started.elapsed() < SLOW_START {
+        _ = wait_any([&*client], Some(started + SLOW_START)).and_then(|()| client.tend());
+    }
+    if is_starting(client) {
+        let evidence = client.connection().evidence();
+        crate::warn(format_args!(
+            "note: no answer after {SLOW_START:?}; waiting until --startup-timeout{evidence}"
+        ));
+    }
     let server = match client.ready() {
         Ok(server) => server.clone(),
         Err(error) => return report.fail("start-up", &error),

@@ -52,6 +52,7 @@ fn run(action: &str, matches: &ArgMatches, client: &mut Option<Client>) -> Resul
             ));
         }
         ("servers", ..) => usage("`servers` takes --config FILE, and no --server"),
+        ("doctor", ..) if matches.get_flag("json") => usage("`doctor` has no JSON form"),
         ("doctor", None, Some(path), None) => {
             return examine_all(servers::load(path, matches)?, matches);
         }

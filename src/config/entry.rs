@@ -12,8 +12,19 @@ use crate::process::{Command, SpawnCause};
 
 const URL_FIELDS: [&str; 3] = ["url", "serverUrl", "httpUrl"];
 /// The fields whose being overlooked would start something other than what was meant.
-const VITAL_FIELDS: [&str; 8] =
-    ["command", "args", "env", "envFile", "cwd", "disabled", "enabled", "sandboxEnabled"];
+const VITAL_FIELDS: [&str; 11] = [
+    "type",
+    "url",
+    "sandbox",
+    "command",
+    "args",
+    "env",
+    "envFile",
+    "cwd",
+    "disabled",
+    "enabled",
+    "sandboxEnabled",
+];
 
 /// A named server in a config file. `Debug` shows no value of `env`.
 #[derive(Clone)]
@@ -61,17 +72,16 @@ impl Entry {
         Err(EntryError { server: self.name.clone(), field: String::new(), problem: problem.into() })
     }
 
+    /// `flaw` is what is wrong with the entry's place in the file, if anything.
     pub(super) fn read(
         member: &ObjectProp<'_>,
-        is_duplicate: bool,
+        flaw: Option<&str>,
         variables: &mut Variables<'_>,
     ) -> Self {
         let name = member.name.as_str().to_owned();
-        let state = match &member.value {
-            _ if is_duplicate => {
-                problem("", "duplicate name: the file has more than one server called this")
-            }
-            Value::Object(object) => state(object, variables),
+        let state = match (flaw, &member.value) {
+            (Some(flaw), _) => problem("", flaw),
+            (_, Value::Object(object)) => state(object, variables),
             _ => problem("", "it must be an object with a \"command\""),
         };
         let state = state.unwrap_or_else(|(field, problem)| {
@@ -148,12 +158,22 @@ fn command(entry: &Object<'_>, variables: &mut Variables<'_>) -> Result<Command,
     };
     let mut command = Command::new(expanded("command", variables.expand(program))?);
 
+    let env = either("env")?;
+    let own_names: HashSet<&str> = env
+        .and_then(Value::as_object)
+        .into_iter()
+        .flat_map(|env| &env.properties)
+        .map(|member| member.name.as_str())
+        .collect();
     match either("args")? {
         None => {}
         Some(Value::Array(args)) => {
             for (index, arg) in args.elements.iter().enumerate() {
                 let name = format!("args[{index}]");
-                command.arg(expanded(&name, variables.expand(scalar(&name, arg)?))?);
+                command.arg(expanded(
+                    &name,
+                    variables.expand_argument(scalar(&name, arg)?, &own_names),
+                )?);
             }
         }
         Some(_) => {
@@ -162,7 +182,7 @@ fn command(entry: &Object<'_>, variables: &mut Variables<'_>) -> Result<Command,
     }
 
     let mut path = |name: &str| {
-        let written = string(entry, name)?.filter(|path| !path.is_empty());
+        let written = string(entry, name)?;
         written
             .map(|path| {
                 expanded(name, variables.expand(path)).map(|path| variables.workspace.join(path))
@@ -174,7 +194,7 @@ fn command(entry: &Object<'_>, variables: &mut Variables<'_>) -> Result<Command,
     if let Some(env_file) = env_file {
         command.envs(env_file::read(&env_file).map_err(|text| ("envFile".to_owned(), text))?);
     }
-    if let Some(env) = either("env")? {
+    if let Some(env) = env {
         add_env(&mut command, env, variables)?;
     }
 
@@ -244,9 +264,12 @@ fn expanded(name: &str, value: Result<OsString, String>) -> Result<OsString, Pro
     }
 }
 
-/// A field that is present and not `null`.
+/// A field that is present, and not `null` or an empty string as forms leave them.
 fn field<'o, 'a>(object: &'o Object<'a>, name: &str) -> Option<&'o Value<'a>> {
-    object.get(name).map(|member| &member.value).filter(|value| value.as_null_keyword().is_none())
+    object.get(name).map(|member| &member.value).filter(|value| {
+        value.as_null_keyword().is_none()
+            && value.as_string_lit().is_none_or(|text| !text.value.is_empty())
+    })
 }
 
 fn string<'o>(object: &'o Object<'_>, name: &str) -> Result<Option<&'o str>, Problem> {

@@ -1,18 +1,33 @@
-//! An entry's `envFile`. Its values are taken literally, `$` included.
+//! An entry's `envFile`. No variable in it is expanded.
 
 use std::path::Path;
 
 use super::file::read_text;
 
+/// The parser lets a quote in a commented-out assignment swallow the lines after it. So on such
+/// lines it sees these noncharacters, which are turned back if the line was part of a value.
+const STAND_INS: [char; 3] = ['\u{fdd0}', '\u{fdd1}', '\u{fdd2}'];
+const QUOTES: [char; 3] = ['"', '\'', '`'];
+
+fn swap(text: &str, from: [char; 3], to: [char; 3]) -> String {
+    text.chars()
+        .map(|found| from.iter().position(|&known| known == found).map_or(found, |index| to[index]))
+        .collect()
+}
+
 /// The file's variables. An error gives a line's number, never its text.
 pub(super) fn read(path: &Path) -> Result<Vec<(String, String)>, String> {
     let text = read_text(path).map_err(|error| format!("cannot read {path:?}: {error}"))?;
-    // The parser would let a quote in a commented-out assignment swallow the lines after it.
-    let is_hazard = |line: &str| {
-        line.trim_start().starts_with('#') && line.contains('=') && line.contains(['"', '\'', '`'])
-    };
-    let lines: Vec<&str> =
-        text.lines().map(|line| if is_hazard(line) { "#" } else { line }).collect();
+    let lines: Vec<String> = text
+        .lines()
+        .map(|line| {
+            if line.trim_start().starts_with('#') {
+                swap(line, QUOTES, STAND_INS)
+            } else {
+                line.into()
+            }
+        })
+        .collect();
     let entries =
         dotenvor::parse_str(&lines.join("\n")).map_err(|error| format!("{path:?}: {error}"))?;
 
@@ -22,7 +37,7 @@ pub(super) fn read(path: &Path) -> Result<Vec<(String, String)>, String> {
             .get(entry.line as usize - 1)
             .and_then(|line| line.split_once('='))
             .map_or("", |(_, value)| value);
-        let is_quoted = written.trim_start().starts_with(['"', '\'', '`']);
+        let is_quoted = written.trim_start().starts_with(QUOTES);
         if !is_quoted
             && written.split_once('#').is_some_and(|(before, _)| !before.ends_with([' ', '\t']))
         {
@@ -32,5 +47,8 @@ pub(super) fn read(path: &Path) -> Result<Vec<(String, String)>, String> {
             ));
         }
     }
-    Ok(entries.into_iter().map(|entry| (entry.key, entry.value)).collect())
+    Ok(entries
+        .into_iter()
+        .map(|entry| (entry.key, swap(&entry.value, STAND_INS, QUOTES)))
+        .collect())
 }

@@ -1,6 +1,6 @@
 //! Variables in a config file's strings. Each is expanded once, and no shell is involved.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::env;
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -31,13 +31,34 @@ impl<'a> Variables<'a> {
     /// Expands a value of `env`, which may also be wholly `$NAME`.
     pub fn expand_env_value(&mut self, text: &str) -> Result<OsString, String> {
         match text.strip_prefix('$').filter(|name| is_name(name)) {
+            // It may be a password after all, unless it is written as variables usually are.
+            Some(name) if name.contains(char::is_lowercase) => {
+                environment(name, None).map_err(|_| {
+                    "it starts with $, so it names an environment variable, and that is not set"
+                        .into()
+                })
+            }
             Some(name) => environment(name, None),
             None => self.expand(text),
         }
     }
 
+    /// Expands an argument. A `${NAME}` that only the entry's `env` defines is left for the server,
+    /// as launchers such as mcp-remote expand it themselves to keep a secret off the command line.
+    pub fn expand_argument(&mut self, text: &str, env: &HashSet<&str>) -> Result<OsString, String> {
+        self.expand_unless(text, |name| env.contains(name) && env::var_os(name).is_none())
+    }
+
     /// Expands a leading `~` and every `${...}`. An error quotes no more than a variable's name.
     pub fn expand(&mut self, text: &str) -> Result<OsString, String> {
+        self.expand_unless(text, |_| false)
+    }
+
+    fn expand_unless(
+        &mut self,
+        text: &str,
+        is_kept: impl Fn(&str) -> bool,
+    ) -> Result<OsString, String> {
         let (mut expanded, mut rest) =
             match text.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/')) {
                 Some(rest) => (home()?, rest),
@@ -47,7 +68,11 @@ impl<'a> Variables<'a> {
             && let Some((variable, after)) = after.split_once('}')
         {
             expanded.push(before);
-            expanded.push(self.value(variable)?);
+            expanded.push(if is_kept(variable) {
+                format!("${{{variable}}}").into()
+            } else {
+                self.value(variable)?
+            });
             rest = after;
         }
         expanded.push(rest);

@@ -6,6 +6,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use jsonc_parser::ast::{Object, ObjectProp, Value};
+use jsonc_parser::common::Ranged;
 use jsonc_parser::errors::ParseError;
 use jsonc_parser::{CollectOptions, ParseOptions, parse_to_ast};
 
@@ -117,11 +118,33 @@ impl<'a> Loader<'a> {
             lists.iter().flat_map(|list| &list.properties).collect();
         let mut counts: HashMap<&str, usize> = HashMap::new();
         servers.iter().for_each(|server| *counts.entry(server.name.as_str()).or_default() += 1);
-        let entries = servers
+        let duplicate = "duplicate name: the file has more than one server called this";
+        let placed = servers
             .iter()
-            .map(|server| Entry::read(server, counts[server.name.as_str()] > 1, &mut variables));
-        Ok(Config { entries: entries.collect() })
+            .map(|server| (*server, (counts[server.name.as_str()] > 1).then_some(duplicate)));
+        // A brace in the wrong place puts a server beside the list, or inside another server.
+        let hosts =
+            [root].into_iter().chain(servers.iter().filter_map(|server| server.value.as_object()));
+        let strays = hosts
+            .flat_map(|object| &object.properties)
+            .filter(|member| looks_like_a_server(member));
+        let strays = strays
+            .map(|stray| (stray, Some("it stands outside the list of servers; check the braces")));
+        let mut all: Vec<(&ObjectProp<'_>, Option<&str>)> = placed.chain(strays).collect();
+        all.sort_by_key(|(member, _)| member.value.range().start);
+        Ok(Config {
+            entries: all
+                .into_iter()
+                .map(|(member, flaw)| Entry::read(member, flaw, &mut variables))
+                .collect(),
+        })
     }
+}
+
+fn looks_like_a_server(member: &ObjectProp<'_>) -> bool {
+    member.value.as_object().is_some_and(|object| {
+        object.get_string("command").is_some() && object.get_array("args").is_some()
+    })
 }
 
 /// A file's text, without a byte order mark and with LF for every kind of line end.

@@ -38,7 +38,7 @@ pub trait Driven {
     /// When to step even if no descriptor is ready. It is in the past while there is work to do.
     fn deadline(&self) -> Option<Instant>;
 
-    /// A step whose events go to the `on_event` callback. Never blocks.
+    /// A step whose events go to the `on_event` callback, with replies kept for later. Never blocks.
     fn tend(&mut self) -> io::Result<()>;
 
     /// Begins an orderly shutdown, which further steps carry out. Never blocks.

@@ -10,7 +10,7 @@ use crate::rpc::{Flaw, RpcError, SendError};
 
 /// Why a call or a connection failed. Its `Display` names the cause and is safe for a terminal.
 ///
-/// Only [`Closed`](Self::Closed) and [`Io`](Self::Io) end a connection.
+/// Only [`Closed`](Self::Closed) means that the connection has ended.
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Error {
@@ -38,8 +38,12 @@ pub enum Error {
     Parse(serde_json::Error),
     /// The message was not queued.
     Send(SendError),
-    /// The host cancelled the call, or waited for one that is not in flight.
+    /// The host cancelled the call.
     Cancelled,
+    /// The host waited for a request whose reply it has had already, or that it gave up on.
+    NotInFlight,
+    /// A callback waited on the shared handle whose thread it runs on, which would never end.
+    Deadlock,
     /// The conversation is over.
     Closed {
         /// How it ended.
@@ -63,6 +67,8 @@ pub enum Closed {
     Stdin,
     /// The host began a shutdown.
     Shutdown,
+    /// The thread behind a shared handle has failed, most likely by a panic in a callback.
+    ThreadFailed,
 }
 
 impl fmt::Display for Closed {
@@ -71,6 +77,9 @@ impl fmt::Display for Closed {
             Closed::Exited(exit) => write!(f, "the server {exit}"),
             Closed::Stdout => f.write_str("the server closed its stdout"),
             Closed::Stdin => f.write_str("the server closed its stdin"),
+            Closed::ThreadFailed => f.write_str(
+                "the shared handle's thread has failed, most likely by a panic in a callback",
+            ),
             Closed::Shutdown => f.write_str("the host has shut the connection down"),
         }
     }
@@ -102,7 +111,11 @@ impl fmt::Display for Error {
                 "the server's message is not valid JSON (NaN and Infinity are not): {error}"
             ),
             Error::Send(error) => error.fmt(f),
-            Error::Cancelled => f.write_str("the call was cancelled, or is not in flight"),
+            Error::Cancelled => f.write_str("the call was cancelled"),
+            Error::NotInFlight => f.write_str("that request is not in flight"),
+            Error::Deadlock => {
+                f.write_str("a callback cannot wait on the shared handle whose thread it runs on")
+            }
             Error::Closed { cause, evidence } => write!(f, "{cause}{evidence}"),
             Error::Io(error) => write!(f, "a system call failed in the host: {error}"),
         }

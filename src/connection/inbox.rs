@@ -387,7 +387,7 @@ fn refusal(error: Json<'_>, line_limit: usize) -> Error {
     Error::Rpc(Box::new(parsed.unwrap_or_else(|| {
         let code = error
             .get("code")
-            .and_then(|code| code.parse().ok())
+            .and_then(|code| str::from_utf8(code.as_bytes()).ok()?.parse().ok())
             .unwrap_or(RpcError::INTERNAL_ERROR);
         RpcError::new(
             code,

@@ -8,7 +8,7 @@ mod inbox;
 pub(crate) mod shared;
 mod wire;
 
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 use std::{fmt, io};
@@ -70,7 +70,9 @@ pub struct Connection {
     inbox: Inbox,
     outbox: Outbox,
     /// Replies that came while the host waited for something else. One at most for each request.
-    held: VecDeque<Item>,
+    held: BTreeMap<RequestId, Item>,
+    /// The host's last move was [`Driven::tend`], so it is not asking for those replies.
+    tended: bool,
     /// The inbox may hold events, so no read may disturb its buffers yet.
     undelivered: bool,
     timeout: Duration,
@@ -96,12 +98,13 @@ impl Connection {
     }
 
     fn over(wire: Wire) -> Self {
-        let (inbox, outbox, held) = (Inbox::new(), Outbox::new(), VecDeque::new());
+        let (inbox, outbox, held) = (Inbox::new(), Outbox::new(), BTreeMap::new());
         Self {
             wire,
             inbox,
             outbox,
             held,
+            tended: false,
             undelivered: false,
             timeout: DEFAULT_TIMEOUT,
             on_event: None,
@@ -176,6 +179,18 @@ impl Connection {
         self.send_now()
     }
 
+    /// Refuses the server's request `id`, as far as that can be done without waiting.
+    pub fn refuse(&mut self, id: Json<'_>, error: &RpcError) -> Result<(), Error> {
+        self.open_outbox()?.refuse(id, error)?;
+        self.send_now()
+    }
+
+    /// Gives up on a request. Its reply is dropped, whether it has come already or comes later.
+    pub fn forget(&mut self, id: RequestId) {
+        self.held.remove(&id);
+        self.outbox.pending.end(id);
+    }
+
     /// The outbox, to queue messages without writing them yet.
     pub fn outbox(&mut self) -> &mut Outbox {
         &mut self.outbox
@@ -183,12 +198,12 @@ impl Connection {
 
     /// Waits for one request's reply. Replies to the host's other requests are kept for later.
     pub fn wait(&mut self, id: RequestId) -> Result<Json<'_>, Error> {
-        let kept = self.held.iter().position(|item| item.request() == Some(id));
-        let item = match kept.and_then(|index| self.held.remove(index)) {
+        self.tended = false;
+        let item = match self.held.remove(&id) {
             Some(item) => item,
             None => loop {
                 if !self.outbox.pending.contains(id) {
-                    return Err(Error::Cancelled);
+                    return Err(Error::NotInFlight);
                 }
                 match self.next_item() {
                     Some(item) if item.request() == Some(id) => break item,
@@ -200,7 +215,7 @@ impl Connection {
         if let Event::Reply { result, .. } = self.inbox.lend(item) {
             result
         } else {
-            Err(Error::Cancelled)
+            Err(Error::NotInFlight)
         }
     }
 
@@ -210,7 +225,7 @@ impl Connection {
     pub fn recv(&mut self, timeout: Duration) -> Result<Option<(Event<'_>, &mut Outbox)>, Error> {
         let mut deadline: Option<Instant> = None;
         let item = loop {
-            if let Some(item) = self.held.pop_front().or_else(|| self.next_item()) {
+            if let Some(item) = self.next_or_held() {
                 break item;
             }
             match (self.inbox.closed(), deadline) {
@@ -237,9 +252,11 @@ impl Connection {
         let deadline = after(Instant::now(), timeout);
         self.send_now()?;
         while self.outbox.queued() > 0 && Instant::now() < deadline {
-            self.attend(Some(deadline))?;
+            wait_any([&*self], Some(deadline))?;
+            self.tend()?;
             self.send_now()?;
         }
+        self.tended = false;
         Ok(self.outbox.queued() == 0)
     }
 
@@ -252,6 +269,11 @@ impl Connection {
     /// The server's process, to get its id or signal it.
     pub fn child(&self) -> Option<&Child> {
         self.wire.child.as_ref()
+    }
+
+    /// Whether the conversation has been seen to end, or a shutdown has begun.
+    pub fn is_closed(&self) -> bool {
+        self.wire.refusal().is_some()
     }
 
     /// How the server's process ended, once a wait or step has seen it end.
@@ -271,12 +293,16 @@ impl Connection {
         until: Option<Instant>,
         mut each: impl FnMut(Event<'_>, &mut Outbox),
     ) -> io::Result<()> {
-        if !self.undelivered && self.held.is_empty() {
-            self.round(until)?;
-        }
-        while let Some(item) = self.held.pop_front().or_else(|| self.next_item()) {
-            each(self.inbox.lend(item), &mut self.outbox);
-        }
+        let until =
+            if self.undelivered || !self.held.is_empty() { Some(Instant::now()) } else { until };
+        let mut deliver = |this: &mut Self| {
+            while let Some(item) = this.next_or_held() {
+                each(this.inbox.lend(item), &mut this.outbox);
+            }
+        };
+        deliver(self);
+        self.round(until)?;
+        deliver(self);
         self.write();
         Ok(())
     }
@@ -311,13 +337,22 @@ impl Connection {
         if self.wire.can_write() {
             return Ok(());
         }
-        let exit = self.exit().map_or(Closed::Stdin, Closed::Exited);
-        Err(self.inbox.closed_error(self.wire.refusal().unwrap_or(exit)))
+        // The likely cause is an exit that has not been seen yet, with stderr still unread.
+        self.attend(Some(Instant::now()))?;
+        while self.wire.is_draining() {
+            self.attend(None)?;
+        }
+        Err(self.inbox.closed_error(self.wire.refusal().unwrap_or(Closed::Stdin)))
+    }
+
+    #[inline]
+    fn next_or_held(&mut self) -> Option<Item> {
+        self.held.pop_first().map(|(_, item)| item).or_else(|| self.next_item())
     }
 
     #[inline]
     fn next_item(&mut self) -> Option<Item> {
-        let item = self.inbox.next(&mut self.outbox);
+        let item = self.undelivered.then(|| self.inbox.next(&mut self.outbox))?;
         self.undelivered = item.is_some();
         item
     }
@@ -342,20 +377,23 @@ impl Connection {
 
     /// A turn for when the host is not asking for events.
     fn attend(&mut self, until: Option<Instant>) -> io::Result<()> {
-        if !self.undelivered {
-            self.round(until)?;
-        }
-        while let Some(item) = self.next_item() {
-            self.pass_on(item);
-        }
+        let until = if self.undelivered { Some(Instant::now()) } else { until };
+        self.pass_all_on();
+        self.round(until)?;
+        self.pass_all_on();
         Ok(())
     }
 
+    fn pass_all_on(&mut self) {
+        while let Some(item) = self.next_item() {
+            self.pass_on(item);
+        }
+    }
+
     fn pass_on(&mut self, item: Item) {
-        if item.request().is_some() {
-            self.held.push_back(self.inbox.detach(item));
-        } else {
-            dispatch(&mut self.on_event, self.inbox.lend(item), &mut self.outbox);
+        match item.request() {
+            Some(id) => _ = self.held.insert(id, self.inbox.detach(item)),
+            None => dispatch(&mut self.on_event, self.inbox.lend(item), &mut self.outbox),
         }
     }
 
@@ -384,13 +422,17 @@ impl Driven for Connection {
     }
 
     fn deadline(&self) -> Option<Instant> {
-        if self.undelivered || !self.held.is_empty() || self.wire.has_work(&self.outbox.queue) {
+        if self.undelivered
+            || (!self.held.is_empty() && !self.tended)
+            || self.wire.has_work(&self.outbox.queue)
+        {
             return Some(Instant::now());
         }
         earliest(self.wire.deadline(), self.message_deadline())
     }
 
     fn tend(&mut self) -> io::Result<()> {
+        self.tended = true;
         self.attend(Some(Instant::now()))
     }
 

@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 
 use super::inbox::Inbox;
 use super::{Closed, Interest, Watch};
-use crate::process::{Child, Exit, Pipe};
+use crate::process::{Child, Pipe};
 use crate::rpc::Queue;
 use crate::sys::{self, Slot};
 
 /// A closed pipe usually means an exit, whose status says more. Wait this long for one.
 const LINGER: Duration = Duration::from_millis(500);
-/// After an exit, read no more than two of the largest pipes can hold: anything further is a
-/// grandchild's. Each round is charged a minimum, so that a trickle ends too.
+/// At the end, read no more than two of the largest pipes can hold: anything further came too
+/// late. Each round is charged a minimum, so that a trickle ends too.
 const DRAIN_BUDGET: usize = 2 * 1024 * 1024;
 const LEAST_CHARGE: usize = 4096;
 /// With no process to wait for, how long a shutdown tries to write what is queued.
@@ -24,8 +24,8 @@ enum State {
     Open,
     /// A pipe has closed, but the process may yet answer or exit.
     Lingering(Closed, Instant),
-    /// The process has exited, and this many more bytes may be read from its pipes.
-    Draining(Exit, usize),
+    /// It is over, but up to this many more bytes are read first: what was written in time counts.
+    Draining(Closed, usize),
     Closed(Closed),
 }
 
@@ -89,7 +89,7 @@ impl Wire {
         };
         let ending = match &self.child {
             Some(child) => child.deadline(),
-            None => self.shutdown.filter(|_| !self.is_over()).map(|since| since + FLUSH_GRACE),
+            None => self.flush_deadline().filter(|_| !self.is_over()),
         };
         earliest(own, ending)
     }
@@ -107,6 +107,10 @@ impl Wire {
             State::Closed(cause) => Some(cause),
             _ => None,
         }
+    }
+
+    pub fn is_draining(&self) -> bool {
+        matches!(self.state, State::Draining(..))
     }
 
     pub fn is_blocked(&self) -> bool {
@@ -201,31 +205,40 @@ impl Wire {
 
     #[inline]
     fn advance(&mut self, now: Instant, moved: usize) {
-        let exit = self.child.as_ref().and_then(Child::exit);
-        let has_flushed = |since: Instant| self.stdin.is_none() || now >= since + FLUSH_GRACE;
-        let cause = match (self.state, exit) {
+        let exit = self.child.as_ref().and_then(Child::exit).map(Closed::Exited);
+        let is_alone = self.child.is_none();
+        self.state = match (self.state, exit) {
             (State::Closed(_), _) => return,
-            (State::Draining(exit, budget), _) if moved == 0 || budget == 0 => Closed::Exited(exit),
-            (State::Draining(exit, budget), _) => {
-                return self.state =
-                    State::Draining(exit, budget.saturating_sub(moved.max(LEAST_CHARGE)));
+            (State::Draining(cause, budget), _) if moved == 0 || budget == 0 => {
+                State::Closed(exit.unwrap_or(cause))
             }
-            (_, Some(exit)) => return self.state = State::Draining(exit, DRAIN_BUDGET),
-            _ if self.child.is_none() && self.shutdown.is_some_and(has_flushed) => Closed::Shutdown,
-            _ if self.child.is_none() && self.stdout.is_none() => Closed::Stdout,
-            (State::Lingering(cause, until), _) if now >= until && self.shutdown.is_none() => cause,
+            (State::Draining(cause, budget), _) => {
+                State::Draining(cause, budget.saturating_sub(moved.max(LEAST_CHARGE)))
+            }
+            (_, Some(exit)) => State::Draining(exit, DRAIN_BUDGET),
+            _ if is_alone && self.flush_deadline().is_some_and(|until| now >= until) => {
+                State::Closed(Closed::Shutdown)
+            }
+            _ if is_alone && self.stdout.is_none() => State::Closed(Closed::Stdout),
             // During a shutdown the process's own timetable applies.
-            _ if self.shutdown.is_some() => return self.state = State::Open,
+            _ if self.shutdown.is_some() => State::Open,
+            (State::Lingering(cause, until), _) if now >= until => {
+                State::Draining(cause, DRAIN_BUDGET)
+            }
             (State::Open, _) if self.stdout.is_none() => {
-                return self.state = State::Lingering(Closed::Stdout, now + LINGER);
+                State::Lingering(Closed::Stdout, now + LINGER)
             }
             _ => return,
         };
-        self.state = State::Closed(cause);
-        self.close_stdin();
-        if self.child.is_none() {
-            self.stdout = None;
+        if let State::Closed(_) = self.state {
+            self.close_stdin();
+            self.stdout.take_if(|_| is_alone);
         }
+    }
+
+    /// When a shutdown that has no process to wait for is over.
+    fn flush_deadline(&self) -> Option<Instant> {
+        self.shutdown.map(|since| if self.stdin.is_some() { since + FLUSH_GRACE } else { since })
     }
 
     fn lose_stdin(&mut self, queue: &mut Queue) {

@@ -83,7 +83,7 @@ impl Builder {
         self
     }
 
-    /// How long progress can keep a request alive in all. Default: 10 minutes.
+    /// How long progress and input rounds can keep a request alive in all. Default: 10 minutes.
     pub fn progress_ceiling(mut self, ceiling: Duration) -> Self {
         self.settings.ceiling = ceiling;
         self
@@ -123,7 +123,14 @@ impl Builder {
         kinds: &[Input],
         handler: impl FnMut(Input, Json<'_>) -> Result<Value, RpcError> + Send + 'static,
     ) -> Self {
-        self.settings.handler = Handler { kinds: kinds.to_vec(), answer: Some(Box::new(handler)) };
+        self.settings.handler.kinds = kinds.to_vec();
+        self.settings.handler.answer = Some(Box::new(handler));
+        self
+    }
+
+    /// Declares a capability in full, such as `elicitation` with `{"form": {}, "url": {}}`.
+    pub fn capability(mut self, name: &str, value: Value) -> Self {
+        self.settings.handler.declared.insert(name.to_owned(), value);
         self
     }
 

@@ -36,6 +36,8 @@ pub struct Client {
     pub(super) on_event: Option<Callback>,
     /// Replies that came while the host waited for something else.
     held: BTreeMap<RequestId, Result<JsonBuf, Error>>,
+    /// The host's last move was [`Driven::tend`], so it is not asking for those replies.
+    tended: bool,
     /// Why connecting failed, until [`ready`](Self::ready) reports it.
     failure: Option<Error>,
 }
@@ -58,7 +60,7 @@ impl Client {
         let mut connection = Connection::spawn(command)?;
         connection.set_limits(limits).outbox().tap = tap;
         let (mut session, mut failure) = (Session::new(settings), None);
-        session.connect(true, connection.outbox(), Instant::now(), &mut |event| {
+        session.connect(None, connection.outbox(), Instant::now(), &mut |event| {
             if let Event::Closed(error) = event {
                 failure = Some(error);
             }
@@ -71,6 +73,7 @@ impl Client {
             limits,
             on_event,
             held: BTreeMap::new(),
+            tended: false,
             failure: None,
         };
         failure.map_or(Ok(client), Err)
@@ -114,11 +117,12 @@ impl Client {
 
     /// Waits for one request's reply. Replies to the host's other requests are kept for later.
     pub fn wait(&mut self, id: RequestId) -> Result<JsonBuf, Error> {
+        self.tended = false;
         loop {
             match self.held.remove(&id) {
                 Some(result) => return result,
                 None if self.session.is_in_flight(id) => self.attend(None)?,
-                None => return Err(connection::Error::Cancelled.into()),
+                None => return Err(connection::Error::NotInFlight.into()),
             }
         }
     }
@@ -167,7 +171,7 @@ impl Client {
     /// Begins a [`restart`](Self::restart), which further steps carry out. Never blocks.
     pub fn begin_restart(&mut self) {
         self.begin_shutdown();
-        (self.session.phase, self.failure) = (Phase::Restarting { may_probe: true }, None);
+        (self.session.phase, self.failure) = (Phase::Restarting { retry: None }, None);
     }
 
     /// Sends what is queued, ends the server, and returns how it ended.
@@ -198,18 +202,13 @@ impl Client {
     fn advance_connecting(&mut self, sink: Sink<'_>) {
         self.session.tick(self.connection.outbox(), sink);
         match self.session.phase {
-            Phase::Restarting { may_probe } if self.connection.is_over() => {
+            Phase::Restarting { retry } if self.connection.is_over() => {
                 match Connection::spawn(&self.command) {
                     Ok(mut connection) => {
                         connection.set_limits(self.limits).outbox().tap =
                             self.connection.outbox().tap.take();
                         self.connection = connection;
-                        self.session.connect(
-                            may_probe,
-                            self.connection.outbox(),
-                            Instant::now(),
-                            sink,
-                        );
+                        self.session.connect(retry, self.connection.outbox(), Instant::now(), sink);
                     }
                     Err(error) => self.session.fail(error.into(), sink),
                 }
@@ -253,19 +252,20 @@ impl Driven for Client {
         let is_restart_due =
             matches!(self.session.phase, Phase::Restarting { .. }) && self.connection.is_over();
         match self.connection.is_over() {
-            _ if is_restart_due || !self.held.is_empty() => Some(Instant::now()),
+            _ if is_restart_due || (!self.held.is_empty() && !self.tended) => Some(Instant::now()),
             true => None,
             false => earliest(self.connection.deadline(), self.session.deadline()),
         }
     }
 
     fn tend(&mut self) -> io::Result<()> {
+        self.tended = true;
         self.attend(Some(Instant::now()))
     }
 
     fn begin_shutdown(&mut self) {
         self.session.stop_connecting();
-        self.session.end_subscriptions(self.connection.outbox());
+        self.session.subscriptions.end(self.connection.outbox());
         self.connection.begin_shutdown();
     }
 

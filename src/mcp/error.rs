@@ -15,6 +15,8 @@ pub enum Error {
     Rpc(Box<RpcError>),
     /// No usable answer came: the server did not start, died, timed out or sent a damaged reply.
     Transport(connection::Error),
+    /// The request was not sent: it is too large, cannot be serialized, or the queue is full.
+    Unsent(SendError),
     /// The two sides have no protocol revision in common.
     NoCommonVersion {
         /// What the client would accept.
@@ -23,6 +25,7 @@ pub enum Error {
         server: Vec<String>,
     },
     /// The server's answer breaks the protocol, or asks for something that the host cannot give.
+    /// The connection stays usable.
     Protocol(String),
     /// The host's input handler refused what the server needed to finish the call.
     InputRefused(Box<RpcError>),
@@ -43,6 +46,7 @@ impl fmt::Display for Error {
         match self {
             Error::Rpc(error) => write!(f, "the server answered with {error}"),
             Error::Transport(error) => error.fmt(f),
+            Error::Unsent(error) => error.fmt(f),
             Error::NoCommonVersion { client, server } => {
                 write!(
                     f,
@@ -64,6 +68,8 @@ impl From<connection::Error> for Error {
     fn from(error: connection::Error) -> Self {
         match error {
             connection::Error::Rpc(error) => Error::Rpc(error),
+            connection::Error::Send(error) => Error::Unsent(error),
+            connection::Error::Parse(_) => Error::Protocol(error.to_string()),
             error => Error::Transport(error),
         }
     }
@@ -71,13 +77,13 @@ impl From<connection::Error> for Error {
 
 impl From<SendError> for Error {
     fn from(error: SendError) -> Self {
-        Error::Transport(error.into())
+        Error::Unsent(error)
     }
 }
 
 impl From<serde_json::Error> for Error {
     fn from(error: serde_json::Error) -> Self {
-        Error::Transport(error.into())
+        connection::Error::Parse(error).into()
     }
 }
 

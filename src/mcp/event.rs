@@ -11,7 +11,7 @@ use crate::rpc::{Json, JsonBuf, RequestId};
 pub enum Event<'a> {
     /// The client has connected, and takes requests.
     Ready(&'a ServerInfo),
-    /// A request has ended. Only [`Client::step`](super::Client::step) gives these.
+    /// A request has ended. These go to [`Client::step`](super::Client::step), not `on_event`.
     Reply {
         /// Which request.
         id: RequestId,
@@ -31,8 +31,13 @@ pub enum Event<'a> {
     },
     /// Something that the server offers has changed.
     Changed(Change<'a>),
-    /// The server refused or broke off a subscription, so those changes are no longer reported.
-    SubscriptionFailed(Error),
+    /// The server refused or ended a subscription, so those changes are no longer reported.
+    SubscriptionEnded {
+        /// The resource, or `None` for the lists.
+        uri: Option<String>,
+        /// Why.
+        error: Error,
+    },
     /// Any other notification, such as a log message.
     Notification {
         /// What is announced.

@@ -1,6 +1,6 @@
 //! What a server may ask of the host, in either era.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde_json::{Map, Value, json};
 
@@ -38,12 +38,25 @@ type Answer = Box<dyn FnMut(Input, Json<'_>) -> Result<Value, RpcError> + Send>;
 pub(super) struct Handler {
     pub kinds: Vec<Input>,
     pub answer: Option<Answer>,
+    /// Capabilities that the host declares besides, or in more detail.
+    pub declared: Map<String, Value>,
+    /// The time that the handler has taken so far.
+    spent: Duration,
 }
 
 impl Handler {
     pub fn capabilities(&self) -> Value {
         // An empty `elicitation` object means forms, in every revision that has it.
-        self.kinds.iter().map(|kind| (kind.names().0, json!({}))).collect()
+        self.kinds
+            .iter()
+            .map(|kind| (kind.names().0.to_owned(), json!({})))
+            .chain(self.declared.clone())
+            .collect()
+    }
+
+    /// A clock that stands still while the handler runs.
+    pub fn clock(&self) -> Instant {
+        Instant::now() - self.spent
     }
 
     /// `None` for a method that the host did not declare. The clock stops for all calls meanwhile.
@@ -56,7 +69,9 @@ impl Handler {
         let kind = *self.kinds.iter().find(|kind| kind.names().1 == method)?;
         let started = Instant::now();
         let answer = self.answer.as_mut()?(kind, params);
-        outbox.pending.postpone(started.elapsed());
+        let taken = started.elapsed();
+        self.spent += taken;
+        outbox.pending.postpone(taken);
         Some(answer)
     }
 

@@ -23,6 +23,7 @@ mod negotiate;
 mod requests;
 mod session;
 mod shared;
+mod subscriptions;
 mod types;
 
 pub use builder::Builder;

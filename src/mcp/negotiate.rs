@@ -46,7 +46,8 @@ pub(super) struct Negotiation {
 }
 
 impl Negotiation {
-    pub fn begin(pinned: Option<Era>, may_probe: bool, now: Instant) -> (Self, Next) {
+    /// `retry` is the era whose opening to send, with no other on silence.
+    pub fn begin(pinned: Option<Era>, retry: Option<Era>, now: Instant) -> (Self, Next) {
         let mut this = Self {
             pinned,
             probe: Request::Unsent,
@@ -54,14 +55,19 @@ impl Negotiation {
             deadline: None,
             standing: None,
         };
-        let is_probing = may_probe && pinned != Some(Era::Legacy);
+        let is_probing = pinned.or(retry) != Some(Era::Legacy);
         let next = this.send(if is_probing {
             Opening::Probe
         } else {
             Opening::Initialize(LEGACY_VERSIONS[0])
         });
-        this.deadline = (is_probing && pinned.is_none()).then_some(now + SILENCE);
+        this.deadline = pinned.or(retry).is_none().then_some(now + SILENCE);
         (this, next)
+    }
+
+    /// The era to try alone if the process dies now.
+    pub fn likely_era(&self) -> Era {
+        if let Some(Ok(_)) = self.standing { Era::Modern } else { Era::Legacy }
     }
 
     pub fn deadline(&self) -> Option<Instant> {
@@ -155,6 +161,9 @@ impl Negotiation {
             Err(Error::Rpc(error)) if !supported(&error).is_empty() => {
                 (Error::no_common_version(self.pinned, supported(&error)), false)
             }
+            Err(Error::Rpc(error)) if error.code == RpcError::METHOD_NOT_FOUND => {
+                (Error::Rpc(error), self.pinned.is_none())
+            }
             Err(error) => (error, false),
         };
         match self.probe {
@@ -202,7 +211,8 @@ mod tests {
     /// Plays answers and silences, and returns all that the negotiation did.
     fn play(pinned: Option<Era>, may_probe: bool, script: &[&str]) -> String {
         let mut now = Instant::now();
-        let (mut negotiation, first) = Negotiation::begin(pinned, may_probe, now);
+        let (mut negotiation, first) =
+            Negotiation::begin(pinned, (!may_probe).then_some(Era::Legacy), now);
         let rest = script.iter().map(|step| match step.split_once(' ') {
             None => {
                 now += Duration::from_secs(5);
@@ -231,8 +241,12 @@ mod tests {
 
     #[test]
     fn every_order_of_answers_settles_on_the_era_that_the_server_is_in() {
-        let cases: [(&[&str], &str); 11] = [
+        let cases: [(&[&str], &str); 12] = [
             (&[MODERN], "probe 2026-07-28"),
+            (
+                &["silence", r#"init {"code":-32601}"#, "silence", MODERN],
+                "probe init:2025-11-25 wait wait 2026-07-28",
+            ),
             (&[NO_PROBE, "silence", LEGACY], "probe init:2025-11-25 wait 2025-06-18"),
             (&["probe {}", LEGACY], "probe init:2025-11-25 2025-06-18"),
             (&["silence", "silence", LEGACY], "probe init:2025-11-25 wait 2025-06-18"),

@@ -1,6 +1,7 @@
-//! The parameters of requests, and the typed requests that both kinds of client offer.
+//! Writing requests, and the typed requests that both kinds of client offer.
 
 use std::collections::HashSet;
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use serde::de::IgnoredAny;
@@ -8,7 +9,7 @@ use serde::ser::Error as _;
 use serde_json::{Value, json};
 
 use super::{Error, modern};
-use crate::rpc::{Draft, Items, Json, JsonBuf, RequestId};
+use crate::rpc::{Draft, Items, Json, JsonBuf, Outbox, RequestId, SendError};
 
 /// Bounds on a list whose server keeps inventing cursors.
 const MOST_PAGES: usize = 10_000;
@@ -68,6 +69,27 @@ pub(super) fn write_params(
         draft.value(&u64::from(token))?;
     }
     [b"}", extra, b"}"].into_iter().try_for_each(|part| draft.raw(part))
+}
+
+/// Queues one of the host's requests, with its own id as its progress token.
+pub(super) fn send(
+    outbox: &mut Outbox,
+    method: &str,
+    params: &[u8],
+    meta: &str,
+    extra: &[u8],
+    timeout: Duration,
+) -> Result<RequestId, SendError> {
+    let token = outbox.pending.next_id();
+    outbox.request_with(method, Instant::now(), timeout, |draft| {
+        write_params(draft, params, meta, Some(token), extra)
+    })
+}
+
+pub(super) fn send_cancellation(outbox: &mut Outbox, id: RequestId, reason: &str) {
+    // If the queue is full, the server is not reading, and would not see this either.
+    _ = outbox
+        .notify("notifications/cancelled", json!({"requestId": u64::from(id), "reason": reason}));
 }
 
 /// The elements under `key` in every page of a list.

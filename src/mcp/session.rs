@@ -3,11 +3,12 @@
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::builder::Settings;
 use super::negotiate::{Negotiation, Next, Opening};
-use super::requests::write_params;
+use super::requests::{send, send_cancellation, write_params};
+use super::subscriptions::Subscriptions;
 use super::{Era, Error, Event, MODERN_VERSION, ServerInfo, modern};
 use crate::connection::{self, Closed};
 use crate::rpc::{IdMap, Json, Outbox, RequestId, RpcError, SendError};
@@ -23,13 +24,14 @@ pub(super) enum Phase {
         negotiation: Box<Negotiation>,
         open: Vec<(RequestId, Opening)>,
         until: Instant,
-        /// Whether a death may be the probe's doing.
+        /// Whether a death may come of having been sent the other era's opening.
         may_retry: bool,
     },
     Ready(ServerInfo),
-    /// The process is to be ended, and another started.
+    /// The process is to be ended and another started. After a death while connecting, `retry` is
+    /// the era whose opening alone is sent.
     Restarting {
-        may_probe: bool,
+        retry: Option<Era>,
     },
     Failed(String),
 }
@@ -39,9 +41,18 @@ struct Flight {
     /// The id of its latest round.
     wire: RequestId,
     timeout: Duration,
+    /// When neither progress nor further rounds keep it alive, by the handler's clock.
+    ceiling: Instant,
     rounds: u32,
     /// Its method and parameters, in the era that has rounds.
     request: Option<(String, Vec<u8>)>,
+}
+
+impl Flight {
+    /// How long to wait for the next sign of life.
+    fn patience(&self, clock: Instant) -> Duration {
+        self.timeout.min(self.ceiling.saturating_duration_since(clock))
+    }
 }
 
 pub(super) struct Session {
@@ -53,9 +64,7 @@ pub(super) struct Session {
     flights: IdMap<Flight>,
     /// From a later round's id to the first's.
     origins: IdMap<RequestId>,
-    /// The session's own requests, which ask for change notifications.
-    subscriptions: Vec<RequestId>,
-    subscribed_uris: Vec<String>,
+    pub subscriptions: Subscriptions,
 }
 
 impl Session {
@@ -66,17 +75,24 @@ impl Session {
             modern::CLIENT_INFO_KEY: settings.identity,
         })
         .to_string();
-        let (flights, origins, subscriptions, subscribed_uris) = Default::default();
-        let (phase, meta) =
-            (Phase::Restarting { may_probe: true }, meta[1..meta.len() - 1].to_owned());
-        Self { phase, settings, meta, flights, origins, subscriptions, subscribed_uris }
+        let (flights, origins, subscriptions) = Default::default();
+        let (phase, meta) = (Phase::Restarting { retry: None }, meta[1..meta.len() - 1].to_owned());
+        Self { phase, settings, meta, flights, origins, subscriptions }
     }
 
     /// Begins to negotiate with a process that has just started.
-    pub fn connect(&mut self, may_probe: bool, outbox: &mut Outbox, now: Instant, sink: Sink<'_>) {
-        let (negotiation, first) = Negotiation::begin(self.settings.era, may_probe, now);
-        let (until, may_retry) =
-            (after(now, self.settings.startup_timeout), may_probe && self.settings.era.is_none());
+    pub fn connect(
+        &mut self,
+        retry: Option<Era>,
+        outbox: &mut Outbox,
+        now: Instant,
+        sink: Sink<'_>,
+    ) {
+        let (negotiation, first) = Negotiation::begin(self.settings.era, retry, now);
+        let (until, may_retry) = (
+            after(now, self.settings.startup_timeout),
+            retry.is_none() && self.settings.era.is_none(),
+        );
         self.phase = Phase::Connecting {
             negotiation: Box::new(negotiation),
             open: Vec::new(),
@@ -119,7 +135,9 @@ impl Session {
     }
 
     fn negotiate(&mut self, next: Next, outbox: &mut Outbox, sink: Sink<'_>) {
-        let Phase::Connecting { open, until, may_retry, .. } = &mut self.phase else { return };
+        let Phase::Connecting { negotiation, open, until, may_retry } = &mut self.phase else {
+            return;
+        };
         let outcome = match next {
             Next::Wait => return,
             Next::Send(opening) => {
@@ -143,77 +161,32 @@ impl Session {
             }
             Next::Done(outcome) => outcome,
         };
-        open.iter().for_each(|&(id, _)| _ = outbox.forget(id));
+        open.iter().for_each(|&(id, _)| _ = outbox.pending.end(id));
         match outcome {
             Err(Error::Transport(connection::Error::Closed { .. })) if *may_retry => {
-                self.phase = Phase::Restarting { may_probe: false }
+                self.phase = Phase::Restarting { retry: Some(negotiation.likely_era()) }
             }
             Err(error) => self.fail(error, sink),
-            Ok(server) => match self.greet(server, outbox) {
-                Ok(server) => sink(Event::Ready(server)),
-                Err(error) => self.fail(error, sink),
-            },
+            Ok(server) => self.greet(server, outbox, sink),
         }
     }
 
     /// Finishes the handshake, and asks for the change notifications that the server offers.
-    fn greet(&mut self, server: ServerInfo, outbox: &mut Outbox) -> Result<&ServerInfo, Error> {
-        let lists = ["tools", "prompts", "resources"]
-            .into_iter()
-            .filter(|list| server.offers(list, "listChanged"));
-        let filter: Value = lists.map(|list| (format!("{list}ListChanged"), true)).collect();
-        match server.era() {
-            Era::Legacy => outbox.notify("notifications/initialized", ())?,
-            Era::Modern if filter != json!({}) => self.listen(&filter, outbox)?,
-            Era::Modern => {}
+    fn greet(&mut self, server: ServerInfo, outbox: &mut Outbox, sink: Sink<'_>) {
+        if server.era() == Era::Legacy
+            && let Err(error) = outbox.notify("notifications/initialized", ())
+        {
+            return self.fail(error.into(), sink);
         }
+        let failures = self.subscriptions.begin(&server, &self.meta, outbox);
+        sink(Event::Ready(&server));
+        failures.into_iter().for_each(sink);
         self.phase = Phase::Ready(server);
-        for uri in std::mem::take(&mut self.subscribed_uris) {
-            self.subscribe(&uri, outbox)?;
-        }
-        self.server()
     }
 
     pub fn subscribe(&mut self, uri: &str, outbox: &mut Outbox) -> Result<(), Error> {
-        let server = self.server()?;
-        if !server.offers("resources", "subscribe") {
-            return Err(Error::Protocol(
-                "the server does not offer subscriptions to resources".into(),
-            ));
-        }
-        if self.subscribed_uris.iter().any(|known| known == uri) {
-            return Ok(());
-        }
-        match server.era() {
-            Era::Modern => self.listen(&json!({"resourceSubscriptions": [uri]}), outbox)?,
-            Era::Legacy => self.subscriptions.push(outbox.request(
-                "resources/subscribe",
-                json!({"uri": uri}),
-                self.settings.timeout,
-            )?),
-        }
-        self.subscribed_uris.push(uri.to_owned());
-        Ok(())
-    }
-
-    fn listen(&mut self, filter: &Value, outbox: &mut Outbox) -> Result<(), SendError> {
-        let params = json!({"notifications": filter}).to_string();
-        let id = outbox.request_with(
-            "subscriptions/listen",
-            Instant::now(),
-            Duration::MAX,
-            |draft| write_params(draft, params.as_bytes(), &self.meta, None, b""),
-        )?;
-        self.subscriptions.push(id);
-        Ok(())
-    }
-
-    /// Before stdin closes: a server may wait for its open requests before it exits.
-    pub fn end_subscriptions(&mut self, outbox: &mut Outbox) {
-        for id in self.subscriptions.drain(..) {
-            outbox.forget(id);
-            send_cancellation(outbox, id, "the client is shutting down");
-        }
+        let Phase::Ready(server) = &self.phase else { return self.server().map(drop) };
+        self.subscriptions.add(uri, server, &self.meta, outbox)
     }
 
     pub fn request(
@@ -228,11 +201,13 @@ impl Session {
         let timeout = timeout.unwrap_or(self.settings.timeout);
         let id =
             send(outbox, method, &params, if is_modern { &self.meta } else { "" }, b"", timeout)?;
+        let ceiling = after(self.settings.handler.clock(), self.settings.ceiling.max(timeout));
         self.flights.insert(
             id,
             Flight {
                 wire: id,
                 timeout,
+                ceiling,
                 rounds: 0,
                 request: is_modern.then(|| (method.to_owned(), params)),
             },
@@ -247,7 +222,7 @@ impl Session {
     pub fn cancel(&mut self, id: RequestId, outbox: &mut Outbox) -> bool {
         let Some(Flight { wire, .. }) = self.flights.remove(&id) else { return false };
         self.origins.remove(&wire);
-        outbox.forget(wire);
+        outbox.pending.end(wire);
         send_cancellation(outbox, wire, "cancelled by the host");
         true
     }
@@ -287,7 +262,14 @@ impl Session {
                     self.progress(params, outbox).unwrap_or(Event::Notification { method, params }),
                 );
             }
-            Wire::Notification { method, params } => sink(Event::notification(method, params)),
+            Wire::Notification { method, params } => {
+                let may_end_subscription = method == "notifications/cancelled"
+                    && self.server().is_ok_and(|server| server.era() == Era::Modern);
+                let ended = may_end_subscription
+                    .then(|| self.subscriptions.cancelled(params, outbox))
+                    .flatten();
+                sink(ended.unwrap_or(Event::notification(method, params)));
+            }
             Wire::Stderr(line) => sink(Event::Stderr(line)),
             Wire::Noise(text) => sink(Event::Noise(text)),
             Wire::Unmatched(response) => sink(Event::Noise(response.as_bytes())),
@@ -305,7 +287,10 @@ impl Session {
         let id = self.origins.get(&wire).copied().unwrap_or(wire);
         let number = |name: &str| params.get(name)?.parse::<f64>().ok();
         let (flight, progress) = (self.flights.get(&id)?, number("progress")?);
-        outbox.pending.extend(wire, after(Instant::now(), flight.timeout), self.settings.ceiling);
+        let patience = flight.patience(self.settings.handler.clock());
+        if !patience.is_zero() {
+            outbox.pending.extend(wire, after(Instant::now(), patience));
+        }
         Some(Event::Progress {
             id,
             progress,
@@ -367,7 +352,8 @@ impl Session {
             )));
         }
         let answers = self.settings.handler.fulfil(result, outbox)?;
-        flight.wire = send(outbox, method, params, &self.meta, &answers, flight.timeout)?;
+        let patience = flight.patience(self.settings.handler.clock());
+        flight.wire = send(outbox, method, params, &self.meta, &answers, patience)?;
         flight.rounds += 1;
         Ok(true)
     }
@@ -386,30 +372,7 @@ impl Session {
             let next = negotiation.answered(opening, result, Instant::now());
             return self.negotiate(next, outbox, sink);
         }
-        self.subscriptions.retain(|&open| open != id);
-        match result {
-            Ok(_) | Err(connection::Error::Closed { .. }) => {}
-            Err(error) => sink(Event::SubscriptionFailed(error.into())),
-        }
+        let era = self.server().map_or(Era::Legacy, ServerInfo::era);
+        self.subscriptions.answered(id, result, era).into_iter().for_each(sink);
     }
-}
-
-fn send(
-    outbox: &mut Outbox,
-    method: &str,
-    params: &[u8],
-    meta: &str,
-    extra: &[u8],
-    timeout: Duration,
-) -> Result<RequestId, SendError> {
-    let token = outbox.pending.next_id();
-    outbox.request_with(method, Instant::now(), timeout, |draft| {
-        write_params(draft, params, meta, Some(token), extra)
-    })
-}
-
-fn send_cancellation(outbox: &mut Outbox, id: RequestId, reason: &str) {
-    // If the queue is full, the server is not reading, and would not see this either.
-    _ = outbox
-        .notify("notifications/cancelled", json!({"requestId": u64::from(id), "reason": reason}));
 }

@@ -10,14 +10,15 @@ use serde_json::value::RawValue;
 use super::requests::typed_requests;
 use super::{Client, Error, Event, ServerInfo};
 use crate::connection::Ticket;
-use crate::connection::shared::{Endpoint, Handle, to_raw};
+use crate::connection::shared::{Answer, Endpoint, Handle, to_raw};
 use crate::process::Exit;
 use crate::rpc::{JsonBuf, RequestId};
 
 /// A [`Client`] that many threads can call at once. Dropping the last clone shuts it down.
 ///
 /// A thread of its own runs the callbacks, even while the host is idle. They must not call this
-/// handle; that fails at once rather than hanging. Calls made while it connects wait for it.
+/// handle; that fails at once rather than hanging. If they hold a clone, ticket or canceller, that
+/// keeps the server alive until [`shutdown`](Self::shutdown). Calls made while it connects wait.
 ///
 /// ```no_run
 /// use forkline::{Command, mcp::Client};
@@ -68,15 +69,19 @@ impl SharedClient {
         self.0.run(move |client| client.notify(&method, params))?
     }
 
-    /// See [`Client::subscribe`].
-    pub fn subscribe(&self, uri: &str) -> Result<(), Error> {
-        let uri = uri.to_owned();
-        self.0.run(move |client| client.subscribe(&uri))?
+    /// Lends the client to `job` on its thread, for anything else, such as [`Client::subscribe`].
+    /// Other calls wait meanwhile.
+    pub fn with<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut Client) -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        Ok(self.0.run(job)?)
     }
 
-    /// See [`Client::restart`].
-    pub fn restart(&self) -> Result<ServerInfo, Error> {
-        self.0.run(Client::begin_restart)?;
+    /// [Restarts](Client::restart) the server if the conversation has ended, and waits until it is
+    /// ready. So every thread that meets a crash can call this, and the server restarts once.
+    pub fn reconnect(&self) -> Result<ServerInfo, Error> {
+        self.0.run(|client| client.connection().is_closed().then(|| client.begin_restart()))?;
         self.ready()
     }
 
@@ -106,12 +111,19 @@ impl Endpoint for Client {
         self.cancel(id);
     }
 
-    fn pump(&mut self, mut reply: impl FnMut(RequestId, Result<JsonBuf, Error>)) -> io::Result<()> {
+    fn pump(
+        &mut self,
+        mut caller: impl FnMut(RequestId) -> Option<Answer<Error>>,
+    ) -> io::Result<()> {
         let mut callback = self.on_event.take();
-        let stepped = self.step(|event| match (event, &mut callback) {
-            (Event::Reply { id, result }, _) => reply(id, result),
-            (event, Some(callback)) => callback(event),
-            (_, None) => {}
+        let mut tell_host =
+            |event: Event<'_>| _ = callback.as_mut().map(|callback| callback(event));
+        let stepped = self.step(|event| match event {
+            Event::Reply { id, result } => match caller(id) {
+                Some(answer) => _ = answer.send(result),
+                None => tell_host(Event::Reply { id, result }),
+            },
+            event => tell_host(event),
         });
         self.on_event = callback;
         stepped

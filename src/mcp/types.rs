@@ -107,9 +107,12 @@ impl TryFrom<JsonBuf> for Tool {
         #[serde(expecting = "a tool")]
         struct Fields {
             name: String,
-            description: Option<String>,
+            // One tool's odd description should not hide all the others.
+            description: Option<Value>,
         }
         let Fields { name, description } = raw.parse()?;
+        let description =
+            if let Some(Value::String(text)) = description { Some(text) } else { None };
         Ok(Self { name, description, raw })
     }
 }
@@ -191,6 +194,12 @@ impl TryFrom<JsonBuf> for ToolResult {
         }
 
         let Fields { content, is_error } = raw.parse()?;
+        if content.is_none()
+            && is_error != Some(true)
+            && raw.as_json().get("structuredContent").is_none()
+        {
+            return Err(Error::Protocol("the server's result for the tool has no content".into()));
+        }
         let mut raw_blocks: Option<Vec<Json<'_>>> = None;
         let typed =
             content.unwrap_or_default().into_iter().enumerate().map(|(index, block)| {

@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use super::{Flaw, Json, scan};
 
-/// A longer name is no method's, and decoding its escapes would take a copy of any size.
-const METHOD_LIMIT: usize = 4096;
+/// The longest method or id. These are decoded and echoed unasked, so their size needs a bound.
+const NAME_LIMIT: usize = 4096;
 
 /// One JSON-RPC message, borrowed from its line.
 ///
@@ -190,7 +190,7 @@ impl Envelope {
         let has_id = is_id(&line[range(Member::Id)]);
         let (kind, payload) = if is_given(Member::Method) {
             Some(&line[range(Member::Method)])
-                .filter(|name| name.len() <= METHOD_LIMIT)
+                .filter(|name| name.len() <= NAME_LIMIT)
                 .map(Json::new)?
                 .text()?;
             let kind = if has_id { Kind::Request } else { Kind::Notification };
@@ -212,7 +212,7 @@ impl Envelope {
 
 #[inline(always)]
 fn is_id(value: &[u8]) -> bool {
-    matches!(value.first(), Some(b'"' | b'-' | b'0'..=b'9'))
+    matches!(value.first(), Some(b'"' | b'-' | b'0'..=b'9')) && value.len() <= NAME_LIMIT
 }
 
 /// Past a key and its colon.

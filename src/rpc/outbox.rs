@@ -64,11 +64,6 @@ impl Outbox {
         self.queue.answer(Some(id), Err::<(), _>(error)).map(|line| show(&mut self.tap, line))
     }
 
-    /// Stops waiting for a request, whose reply is then dropped. Tells whether it was in flight.
-    pub fn forget(&mut self, id: RequestId) -> bool {
-        self.pending.end(id).is_some()
-    }
-
     /// How many requests await an answer.
     pub fn in_flight(&self) -> usize {
         self.pending.len()

@@ -138,11 +138,11 @@ impl Pending {
             && self.methods.iter().any(|ours| method.is_string(ours))
     }
 
-    /// Moves a call's deadline on to `deadline`, but to no more than `ceiling` after its start.
+    /// Moves a call's deadline on to `deadline`, but never back.
     #[cfg(any(feature = "mcp", test))]
-    pub fn extend(&mut self, id: RequestId, deadline: Instant, ceiling: Duration) {
+    pub fn extend(&mut self, id: RequestId, deadline: Instant) {
         if let Some(call) = self.calls.get_mut(&id) {
-            call.deadline = deadline.min(after(call.started, ceiling)).max(call.deadline);
+            call.deadline = deadline.max(call.deadline);
         }
     }
 
@@ -190,7 +190,7 @@ mod tests {
         let mut pending = Pending::new();
         let [slow, quick, extended] =
             [9, 2, 2].map(|timeout| pending.begin("m", start, seconds(timeout)));
-        pending.extend(extended, start + seconds(8), seconds(5));
+        pending.extend(extended, start + seconds(5));
         assert_eq!(pending.due(Some(start + seconds(1))), []);
         assert_eq!(pending.due(Some(start + seconds(2))), [quick]);
         pending.end(quick);

@@ -13,8 +13,10 @@ const KEPT_CAPACITY: usize = 1024 * 1024;
 /// Whole lines waiting to be written.
 #[derive(Debug)]
 pub(crate) struct Queue {
-    /// Never longer than `limit`, and ends in a newline unless it is empty.
+    /// Never longer than `limit`.
     bytes: Vec<u8>,
+    /// How much of `bytes` is whole lines. The rest is what a failed or panicked write left.
+    whole: usize,
     /// How much of `bytes` has been written.
     sent: usize,
     pub limit: usize,
@@ -30,16 +32,16 @@ pub(crate) struct Draft<'a> {
 
 impl Queue {
     pub fn new(limit: usize) -> Self {
-        Self { bytes: Vec::new(), sent: 0, limit, message_limit: usize::MAX }
+        Self { bytes: Vec::new(), whole: 0, sent: 0, limit, message_limit: usize::MAX }
     }
 
     pub fn unsent(&self) -> &[u8] {
-        &self.bytes[self.sent..]
+        &self.bytes[self.sent..self.whole]
     }
 
     pub fn mark_sent(&mut self, count: usize) {
         self.sent += count;
-        if self.sent == self.bytes.len() {
+        if self.sent == self.whole {
             self.clear();
         }
     }
@@ -47,7 +49,7 @@ impl Queue {
     pub fn clear(&mut self) {
         self.bytes.clear();
         self.bytes.shrink_to(KEPT_CAPACITY);
-        self.sent = 0;
+        (self.whole, self.sent) = (0, 0);
     }
 
     /// Queues a request, or with no `id` a notification. Returns the line.
@@ -58,11 +60,7 @@ impl Queue {
         params: impl FnOnce(&mut Draft<'_>) -> serde_json::Result<()>,
     ) -> Result<&[u8], SendError> {
         self.push(|draft| {
-            draft.raw(br#"{"jsonrpc":"2.0""#)?;
-            if let Some(id) = id {
-                draft.raw(br#","id":"#)?;
-                draft.value(&id)?;
-            }
+            draft.open(id)?;
             draft.raw(br#","method":"#)?;
             draft.value(method)?;
             // JSON-RPC has no null parameters, and TypeScript peers drop such a message unanswered.
@@ -84,11 +82,7 @@ impl Queue {
         answer: Result<impl Serialize, &RpcError>,
     ) -> Result<&[u8], SendError> {
         self.push(|draft| {
-            draft.raw(br#"{"jsonrpc":"2.0""#)?;
-            if let Some(id) = id {
-                draft.raw(br#","id":"#)?;
-                draft.value(&id)?;
-            }
+            draft.open(id)?;
             match answer {
                 Ok(result) => draft.raw(br#","result":"#).and_then(|()| draft.value(&result))?,
                 Err(error) => draft.raw(br#","error":"#).and_then(|()| draft.value(error))?,
@@ -102,25 +96,27 @@ impl Queue {
         &mut self,
         write: impl FnOnce(&mut Draft<'_>) -> serde_json::Result<()>,
     ) -> Result<&[u8], SendError> {
+        self.bytes.truncate(self.whole);
         // Moving the unsent bytes only now and then keeps a slow drain linear.
         if self.sent > self.bytes.len() / 4 {
             self.bytes.drain(..std::mem::take(&mut self.sent));
         }
         let start = self.bytes.len();
+        self.whole = start;
         let own_end = start.saturating_add(self.message_limit).saturating_add(1);
         let mut draft = Draft { bytes: &mut self.bytes, end: self.limit.min(own_end) };
         match write(&mut draft).and_then(|()| draft.end_line(start)) {
-            Ok(()) => Ok(&self.bytes[start..self.bytes.len() - 1]),
-            Err(error) => {
-                self.bytes.truncate(start);
-                Err(match error {
-                    error if !error.is_io() => SendError::Serialize(error),
-                    _ if start == 0 || own_end <= self.limit => {
-                        SendError::TooLarge(self.message_limit.min(self.limit))
-                    }
-                    _ => SendError::Full(self.limit),
-                })
+            Ok(()) => {
+                self.whole = self.bytes.len();
+                Ok(&self.bytes[start..self.whole - 1])
             }
+            Err(error) => Err(match error {
+                error if !error.is_io() => SendError::Serialize(error),
+                _ if start == 0 || own_end <= self.limit => {
+                    SendError::TooLarge(self.message_limit.min(self.limit))
+                }
+                _ => SendError::Full(self.limit),
+            }),
         }
     }
 }
@@ -134,6 +130,12 @@ impl Draft<'_> {
     #[inline]
     pub fn value(&mut self, value: &(impl Serialize + ?Sized)) -> serde_json::Result<()> {
         serde_json::to_writer(self, value)
+    }
+
+    #[inline]
+    fn open(&mut self, id: Option<impl Serialize>) -> serde_json::Result<()> {
+        self.raw(br#"{"jsonrpc":"2.0""#)?;
+        id.map_or(Ok(()), |id| self.raw(br#","id":"#).and_then(|()| self.value(&id)))
     }
 
     /// Ends the line that began at `start`, having removed whatever else a peer could take for a

@@ -75,20 +75,23 @@ impl Recovery {
     /// Whether a line belongs to the open block even if it is a message by itself.
     #[inline]
     pub fn claims(&self, line: &[u8]) -> bool {
-        !self.block.is_empty() && matches!(line.first(), Some(b' ' | b'\t'))
+        !self.block.is_empty() && matches!(line.first(), Some(b' ' | b'\t')) && self.fits(line)
     }
 
     /// Examines `buffer[line]`. A block may grow to `limit` bytes.
     pub fn feed(
         &mut self,
         buffer: &[u8],
-        line: Range<usize>,
+        mut line: Range<usize>,
         limit: usize,
         pending: &Pending,
         now: Instant,
     ) {
-        if !self.block.is_empty() && self.continue_block(&buffer[line.clone()], limit, pending) {
-            return;
+        if let Some(taken) = self.continue_block(&buffer[line.clone()], limit, pending) {
+            line.start += taken;
+            if line.is_empty() {
+                return;
+            }
         }
         self.give_up(pending);
         let rest = self.peel_replies(buffer, line, pending);
@@ -102,7 +105,7 @@ impl Recovery {
                     self.findings
                         .push_back(Finding::Noise(Bytes::Lent(rest.start..rest.start + start)));
                 }
-                (self.block, self.depth) = (text[start..].to_vec(), depth);
+                (self.block, self.depth) = (text[start..].trim_ascii_end().to_vec(), depth);
                 self.give_up_at = broken(&self.block, pending).map(|_| now + PATIENCE);
             }
             None => self
@@ -179,23 +182,28 @@ impl Recovery {
         rest
     }
 
-    /// Adds a line to the open block if it can be the next line of a pretty-printed value.
-    fn continue_block(&mut self, line: &[u8], limit: usize, pending: &Pending) -> bool {
-        let fits = match line.first() {
-            Some(b' ' | b'\t' | b'"' | b'}' | b']' | b',') => true,
-            Some(b'{' | b'[' | b'-' | b'0'..=b'9') => ends_at_separator(&self.block),
+    /// Whether a line can be the next one of a pretty-printed value, after the open block.
+    fn fits(&self, line: &[u8]) -> bool {
+        match (self.block.trim_ascii_end().last(), line.first()) {
+            (None, _) => false,
+            (Some(b'{'), _) => matches!(line.trim_ascii_start().first(), Some(b'"' | b'}')),
+            (_, Some(b' ' | b'\t' | b'"' | b'}' | b']' | b',')) => true,
+            (_, Some(b'{' | b'[' | b'-' | b'0'..=b'9')) => ends_at_separator(&self.block),
             _ => false,
-        };
-        let Some(Ok(end)) = fits.then(|| scan::nested(line, 0, &mut self.depth)) else {
-            return false;
-        };
+        }
+    }
+
+    /// Adds a line that fits to the open block, up to where that closes. Tells how much it took.
+    fn continue_block(&mut self, line: &[u8], limit: usize, pending: &Pending) -> Option<usize> {
+        let end = self.fits(line).then(|| scan::nested(line, 0, &mut self.depth))?.ok()?;
+        let taken = end.unwrap_or(line.len());
+        let mut line = line[..taken].trim_ascii_end();
         self.give_up_at = None;
         if !self.overflowed && self.block.len() + line.len() >= limit {
             let head = mem::take(&mut self.block);
             self.too_long(&head, limit);
             self.overflowed = true;
         }
-        let mut line = line;
         if self.overflowed {
             const TAIL: usize = 256;
             self.block.drain(..self.block.len().saturating_sub(TAIL));
@@ -220,7 +228,7 @@ impl Recovery {
                 None => self.give_up(pending),
             }
         }
-        true
+        Some(taken)
     }
 
     fn take_block(&mut self) -> Vec<u8> {
@@ -271,8 +279,10 @@ fn ends_at_separator(text: &[u8]) -> bool {
 /// Whether a value that follows `text` would be part of some larger JSON.
 fn expects_value(text: &[u8]) -> bool {
     let text = text.trim_ascii();
-    let has_json =
-        text.starts_with(b"[{") || text == b"[" || memchr::memmem::find(text, b"\":").is_some();
+    let has_json = text.starts_with(b"[{")
+        || text == b"["
+        || text == b","
+        || memchr::memmem::find(text, b"\":").is_some();
     has_json && ends_at_separator(text)
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
-use serde_json::json;
+use serde::Serialize;
 
 use super::lock;
 use super::replies::Replies;
@@ -34,11 +34,23 @@ impl Control {
     }
 }
 
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Progress<'a> {
+    progress_token: Json<'a>,
+    progress: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    total: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    message: Option<&'a str>,
+}
+
 /// Lets a handler report progress, and see that its call was cancelled.
 #[derive(Clone, Copy, Debug)]
 pub struct Call<'a> {
     pub(super) control: &'a Control,
-    pub(super) params: Json<'a>,
+    /// The request's `_meta`, or `null`.
+    pub(super) meta: Json<'a>,
     pub(super) replies: &'a Replies,
 }
 
@@ -46,7 +58,12 @@ pub struct Call<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cancelled;
 
-impl Call<'_> {
+impl<'a> Call<'a> {
+    /// The request's `_meta`, or `null` if it has none.
+    pub fn meta(&self) -> Json<'a> {
+        self.meta
+    }
+
     /// Whether the client has cancelled the call or gone away.
     pub fn is_cancelled(&self) -> bool {
         self.control.is_cancelled()
@@ -67,13 +84,9 @@ impl Call<'_> {
 
     /// Reports progress, if the client asked for it. A value that does not increase is dropped.
     pub fn progress(&self, progress: f64, total: Option<f64>, message: Option<&str>) {
-        let token = self.params.get("_meta").and_then(|meta| meta.get("progressToken"));
-        let Some(token) = token
-            .and_then(|token| token.parse::<serde_json::Value>().ok())
-            .filter(|token| !token.is_null())
-        else {
-            return;
-        };
+        let is_token =
+            |token: &Json<'_>| matches!(token.as_bytes().first(), Some(b'"' | b'-' | b'0'..=b'9'));
+        let Some(progress_token) = self.meta.get("progressToken").filter(is_token) else { return };
         let mut state = lock(&self.control.state);
         if state.cancelled
             || !progress.is_finite()
@@ -83,14 +96,11 @@ impl Call<'_> {
         }
         state.progress = Some(progress);
         drop(state);
-        let mut params = json!({"progressToken": token, "progress": progress});
-        if let Some(total) = total.filter(|total| total.is_finite()) {
-            params["total"] = total.into();
-        }
-        if let Some(message) = message {
-            params["message"] = message.into();
-        }
-        self.replies.notify("notifications/progress", &params);
+        let total = total.filter(|total| total.is_finite());
+        self.replies.notify(
+            "notifications/progress",
+            &Progress { progress_token, progress, total, message },
+        );
     }
 }
 

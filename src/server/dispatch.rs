@@ -256,11 +256,12 @@ impl Dispatcher {
     /// Runs a handler, and queues its answer unless the call has been cancelled.
     pub fn run(&self, Job { running, params, address, target, era }: Job) {
         let (id, params, replies) = (Some(running.id.as_json()), params.as_json(), &self.replies);
-        let call = Call { control: &running.control, params, replies };
+        let [arguments, meta] =
+            params.get_each(["arguments", "_meta"]).map(|member| member.unwrap_or(Json::NULL));
+        let call = Call { control: &running.control, meta, replies };
         let ran = catch_unwind(AssertUnwindSafe(|| match target {
             Target::Tool(index) => {
-                let mut output = self.server.tools[index]
-                    .call(params.get("arguments").unwrap_or(Json::NULL), call);
+                let mut output = self.server.tools[index].call(arguments, call);
                 match era {
                     _ if call.is_cancelled() => {}
                     Era::Modern => address.answer(
@@ -277,7 +278,13 @@ impl Dispatcher {
             }
             Target::Method(index) => {
                 let (method, handler) = &self.server.methods[index];
-                let answer = handler(params, call).map(|result| self.complete(result, method, era));
+                let answer = handler(params, call).and_then(|result| match result {
+                    Value::Object(_) => Ok(self.complete(result, method, era)),
+                    _ => Err(RpcError::new(
+                        RpcError::INTERNAL_ERROR,
+                        "the handler's result is not an object",
+                    )),
+                });
                 if !call.is_cancelled() {
                     address.answer(replies, id, answer.as_ref());
                 }

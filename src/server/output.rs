@@ -55,8 +55,9 @@ impl Output {
         self
     }
 
-    pub(super) fn failure(text: String) -> Self {
-        Self { is_error: true, ..text.into() }
+    /// Marks the result as the tool's own failure, for one that needs more than an error's text.
+    pub fn failed(self) -> Self {
+        Self { is_error: true, ..self }
     }
 }
 

@@ -23,6 +23,8 @@ use crate::sys::{self, Slot};
 const TICK: Duration = Duration::from_millis(1);
 /// How often to check for a hang-up while nobody reads.
 const SLOW_TICK: Duration = Duration::from_millis(20);
+/// How long cancelled handlers get before `serve` returns, which usually ends the process.
+const CLEAN_UP: Duration = Duration::from_millis(500);
 /// If this many calls start within a tick, helpers would only get in the way.
 const BRISK: u64 = 32;
 /// Reading pauses while this many calls, or this many bytes of them, wait for a thread.
@@ -80,8 +82,8 @@ impl State {
 pub(super) fn serve(server: Server, input: Pipe, output: OwnedFd) -> io::Result<()> {
     let pool = Arc::new(Pool {
         state: Mutex::new(State { most_running: server.threads, ..State::default() }),
+        input: Mutex::new((input, Splitter::with_limit(server.line_limit), Vec::new())),
         dispatcher: Dispatcher::new(server, Replies::new(output)?),
-        input: Mutex::new((input, Splitter::new(), Vec::new())),
         wake_helper: Condvar::new(),
         wake_overseer: Condvar::new(),
     });
@@ -91,7 +93,7 @@ pub(super) fn serve(server: Server, input: Pipe, output: OwnedFd) -> io::Result<
     state.over = true;
     state.running.iter().for_each(|running| running.control.cancel());
     let (is_done, error) = (state.is_done(), state.error.take());
-    drop(state);
+    drop(pool.wake_overseer.wait_timeout_while(state, CLEAN_UP, |state| !state.running.is_empty()));
     pool.wake_helper.notify_all();
     let replies = &pool.dispatcher.replies;
     if is_done {
@@ -159,7 +161,6 @@ impl Pool {
         while !state.over {
             if replies.is_gone() || state.is_done() {
                 state.over = true;
-                self.wake_overseer.notify_one();
             } else if state.unflushed && (state.flush_due || state.runnable() == 0) {
                 (state.unflushed, state.flush_due) = (false, false);
                 drop(state);
@@ -175,6 +176,7 @@ impl Pool {
                 state.idle -= 1;
             }
         }
+        self.wake_overseer.notify_one();
     }
 
     fn run_next<'a>(&'a self, mut state: MutexGuard<'a, State>) -> MutexGuard<'a, State> {
@@ -253,7 +255,6 @@ impl Pool {
             }
         }
         state.over |= slots[1].is_broken();
-        state.overseer_dozes |= state.over;
         self.rouse_overseer(&mut state);
         state
     }

@@ -42,7 +42,7 @@ impl Tool {
             }
             (self.run)(arguments, call)
         };
-        run().unwrap_or_else(|error: ToolError| Output::failure(error.to_string()))
+        run().unwrap_or_else(|error: ToolError| Output::from(error.to_string()).failed())
     }
 
     fn violations(&self, arguments: &Value) -> String {
@@ -97,6 +97,7 @@ pub struct Server {
     pub(super) tools: Vec<Tool>,
     pub(super) methods: Vec<(String, RawHandler)>,
     pub(super) threads: usize,
+    pub(super) line_limit: usize,
     /// The first mistake in a registration, which serving reports.
     mistake: Option<String>,
 }
@@ -111,6 +112,7 @@ impl Server {
             tools: Vec::new(),
             methods: Vec::new(),
             threads: 64,
+            line_limit: 16 * 1024 * 1024,
             mistake: None,
         }
     }
@@ -127,7 +129,13 @@ impl Server {
         self
     }
 
-    /// Adds a tool whose input schema is derived from `A`, a struct with named fields or none.
+    /// The longest request accepted. Default: 16 MiB. Parsed arguments take many times their size.
+    pub fn line_limit(mut self, bytes: usize) -> Self {
+        self.line_limit = bytes;
+        self
+    }
+
+    /// Adds a tool whose input schema is derived from `A`, a struct with named fields or `()`.
     ///
     /// The handler runs only on arguments that satisfy the schema. Its error or panic fails that
     /// call alone.
@@ -141,12 +149,18 @@ impl Server {
         let generator = SchemaSettings::draft2020_12()
             .with(|settings| settings.inline_subschemas = true)
             .into_generator();
-        self.tool_with_schema(
-            name,
-            description,
-            generator.into_root_schema_for::<A>().to_value(),
-            handler,
-        )
+        let schema = generator.into_root_schema_for::<A>().to_value();
+        if schema["type"] == "null" {
+            let without_arguments =
+                move |_: Value, call: Call<'_>| handler(A::deserialize(Value::Null)?, call);
+            return self.tool_with_schema(
+                name,
+                description,
+                json!({"type": "object", "properties": {}}),
+                without_arguments,
+            );
+        }
+        self.tool_with_schema(name, description, schema, handler)
     }
 
     /// Adds a tool with a JSON Schema of the author's own. `A` may be `serde_json::Value`.
@@ -170,6 +184,15 @@ impl Server {
             .map(Into::into)
         });
         self.add_tool(name, description, &schema, run)
+    }
+
+    /// Sets a further member of the last tool's definition: `title`, `annotations` or the like.
+    pub fn with(mut self, member: &str, value: Value) -> Self {
+        match self.tools.last_mut().filter(|_| !["name", "inputSchema"].contains(&member)) {
+            Some(tool) => tool.definition[member] = value,
+            None => _ = self.mistake.get_or_insert(format!("{member:?} cannot be set here")),
+        }
+        self
     }
 
     fn add_tool(mut self, name: &str, description: &str, schema: &Value, run: Run) -> Self {
@@ -219,7 +242,7 @@ impl Server {
     /// Serves on a pair of descriptors, and changes nothing global.
     ///
     /// At EOF it answers every request that it has read, then returns. If the client stops
-    /// listening, it cancels what runs and returns at once, without waiting for those handlers.
+    /// listening, it cancels what runs, gives that half a second to clean up, and returns.
     pub fn serve(
         mut self,
         input: impl Into<OwnedFd>,

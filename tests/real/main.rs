@@ -52,7 +52,7 @@ fn listening(builder: Builder) -> (Builder, Receiver<String>) {
         Event::Changed(Change::Resource(uri)) => _ = sender.send(uri.into()),
         Event::Changed(_)
         | Event::Progress { .. }
-        | Event::SubscriptionFailed(_)
+        | Event::SubscriptionEnded { .. }
         | Event::Noise(_) => _ = sender.send(format!("{event:?}")),
         Event::Notification { method, .. } => _ = sender.send(method.into()),
         _ => {}

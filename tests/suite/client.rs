@@ -87,7 +87,10 @@ fn it_connects_to_every_revision_with_no_setting() {
 
 #[test]
 fn a_generic_request_gets_the_modern_members_merged_into_the_hosts_own() {
-    let mut client = connect_with(Client::builder().identity("host", "2"), &["modern", "serve"]);
+    let mut client = connect_with(
+        Client::builder().identity("host", "2").capability("extensions", json!({"x": {}})),
+        &["modern", "serve"],
+    );
     let id = client
         .send("x/y", json!({"a": 1, "_meta": {"trace": "t", "progressToken": "mine"}}), None)
         .unwrap();
@@ -96,7 +99,7 @@ fn a_generic_request_gets_the_modern_members_merged_into_the_hosts_own() {
         "trace": "t",
         "progressToken": u64::from(id),
         "io.modelcontextprotocol/protocolVersion": "2026-07-28",
-        "io.modelcontextprotocol/clientCapabilities": {},
+        "io.modelcontextprotocol/clientCapabilities": {"extensions": {"x": {}}},
         "io.modelcontextprotocol/clientInfo": {"name": "host", "version": "2"},
     });
     assert_eq!(params.parse::<Value>().unwrap(), json!({"a": 1, "_meta": meta}));
@@ -148,7 +151,7 @@ fn start_up_has_its_own_deadline_and_a_pinned_era_skips_the_probe() {
 
 #[test]
 fn lists_follow_pages_and_refuse_one_that_never_ends() {
-    let pages = "results:{\"tools\":[{\"name\":\"a\"}],\"nextCursor\":\"\"}\n{\"tools\":[],\"nextCursor\":\"x\"}\n{\"tools\":[{\"name\":\"b\"}],\"nextCursor\":null}";
+    let pages = "results:{\"tools\":[{\"name\":\"a\"}],\"nextCursor\":\"\"}\n{\"tools\":[],\"nextCursor\":\"x\"}\n{\"tools\":[{\"name\":\"b\",\"description\":5}],\"nextCursor\":null}";
     let (builder, sent, _) = recording();
     let tools = connect_with(builder, &["modern", pages]).list_tools().unwrap();
     assert_eq!(tools.iter().map(|tool| &*tool.name).collect::<Vec<_>>(), ["a", "b"]);
@@ -198,10 +201,7 @@ fn the_three_kinds_of_failure_are_told_apart() {
             && matches!(&result.content[..], [Content::Image { .. }, Content::Other(raw)] if raw.to_string().contains("new"))
     );
     assert!(matches!(client.call_tool("t", ()), Err(Error::Rpc(error)) if error.code == -32602));
-    assert!(matches!(
-        client.call_tool("t", ()),
-        Err(Error::Transport(connection::Error::Parse(_)))
-    ));
+    assert!(matches!(client.call_tool("t", ()), Err(Error::Protocol(_))));
     assert!(matches!(
         client.call_tool("t", ()),
         Err(Error::Transport(connection::Error::Closed { .. }))
@@ -350,6 +350,7 @@ fn input_rounds_are_bounded_and_need_a_willing_handler() {
         (roots, "\"roots/list\", for which the host has no handler"),
         (r#"results:{"resultType":"input_required"}"#, "not which"),
         (r#"results:{"resultType":"novel"}"#, "unknown type"),
+        ("results:{}", "no content"),
     ];
     cases.into_iter().for_each(|(step, said)| {
         assert_has(client(&["modern", step]).call_tool("t", ()).unwrap_err(), &[said])
@@ -383,7 +384,7 @@ fn a_request_over_ten_mebibytes_is_refused_unsent_unless_allowed() {
         (client(&["modern", "read", "quote"]), json!({"text": "x".repeat(10 << 20)}));
     assert!(matches!(
         client.call_tool("large", &large),
-        Err(Error::Transport(connection::Error::Send(SendError::TooLarge(_))))
+        Err(Error::Unsent(SendError::TooLarge(_)))
     ));
     assert_has(client.call_tool("small", ()).unwrap().text(), &["small"]);
     connect_with(Client::builder().request_limit(11 << 20), &["modern", "read", &result(DONE)])
@@ -462,7 +463,12 @@ fn a_shared_client_takes_calls_while_it_connects_and_can_cancel_and_restart() {
             scope.spawn(move || (0..50).for_each(|_| assert_eq!(echoed(shared.call_tool("t", json!({"n": thread})).unwrap())["arguments"]["n"], thread)));
         }
     });
-    assert_eq!(shared.restart().unwrap().name, "puppet");
+    let pid = || shared.with(|client| client.connection().child().unwrap().id()).unwrap();
+    let first = pid();
+    sys::kill(first, libc::SIGKILL);
+    shared.list_tools().unwrap_err();
+    let pids = [(); 2].map(|()| shared.reconnect().map(|_| pid()).unwrap());
+    assert!(pids[0] != first && pids[1] == pids[0]);
     assert_eq!(shared.list_tools().unwrap().len(), 1);
 
     let (sender, logged) = mpsc::channel();
@@ -488,4 +494,44 @@ fn a_shared_client_that_cannot_connect_says_why_and_one_still_connecting_can_be_
     let pid = client.connection().child().unwrap().id();
     drop(client.share().unwrap());
     assert_eq!(state(pid), None);
+}
+
+#[test]
+fn a_slow_modern_server_that_dies_of_initialize_is_started_again_with_only_the_probe() {
+    let folder = tempfile::tempdir().unwrap();
+    let discovered =
+        r#"say:{"jsonrpc":"2.0","id":$FIRST,"result":{"supportedVersions":["2026-07-28"]}}"#;
+    let script = r#"if mkdir first 2>/dev/null; then exec "$0" read read "$1"; else exec "$0" modern serve; fi"#;
+    let mut command = forkline::Command::new("sh");
+    command.args(["-c", script]).arg(example("puppet")).arg(discovered).current_dir(folder.path());
+    let (builder, sent, _) = recording();
+    builder.connect(&command).unwrap();
+    assert_eq!(methods(&sent), ["server/discover", "initialize", "server/discover"]);
+}
+
+#[test]
+fn input_rounds_share_one_ceiling() {
+    let again = result(r#"{"resultType":"input_required","requestState":"again"}"#);
+    let steps = [&["modern"][..], &["read", "sleep:100", &again].repeat(5), &["serve"]].concat();
+    let mut client = connect_with(Client::builder().timeout(SHORT).progress_ceiling(SHORT), &steps);
+    assert_has(client.call_tool("t", ()).unwrap_err(), &["timed out"]);
+}
+
+#[test]
+fn a_subscription_that_ends_is_reported_and_can_be_asked_for_again() {
+    let refused = r#"say:{"jsonrpc":"2.0","id":$ID,"error":{"code":-1,"message":"no"}}"#;
+    let cancelled =
+        r#"say:{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":$ID}}"#;
+    for ending in [refused, cancelled, &result("{}")] {
+        let (builder, sent, events) = recording();
+        let mut client = connect_with(
+            builder,
+            &[r#"modern:{"resources":{"subscribe":true}}"#, "read", ending, "serve"],
+        );
+        client.subscribe("a://b").unwrap();
+        client.list_tools().unwrap();
+        assert_has(&events.lines()[0], &["SubscriptionEnded", "a://b"]);
+        client.subscribe("a://b").unwrap();
+        assert_eq!(methods(&sent)[3], "subscriptions/listen");
+    }
 }

@@ -156,7 +156,9 @@ fn a_bad_entry_names_its_field_shows_no_secret_and_spares_the_others() {
         std::fs::write(folder.path().join(name), text).unwrap();
         json!({"command": "x", "envFile": folder.path().join(name)}).to_string()
     };
-    let cases: [(&str, &[&str]); 23] = [
+    let cases: [(&str, &[&str]); 25] = [
+        (r#"{"command": "x", "Sandbox": true}"#, &["spelled"]),
+        (r#"{"command": "x", "env": {"KEY": "$hunter2"}}"#, &["env.KEY", "not set"]),
         (r#"{"command": "npx -y server"}"#, &["\"command\"", "whole command line"]),
         (r#"{"command": "/usr/bin/env node x.js"}"#, &["whole command line"]),
         (r#"{"command": ["npx", "-y"]}"#, &["\"command\"", "must be a string"]),
@@ -274,4 +276,27 @@ fn inspect_lists_starts_and_checks_the_servers_in_a_file() {
     assert_eq!(with_file(&["tools", "--server", "a"]).stdout, "echo\n");
     assert_has(with_file(&["call", "t", "--server", "off"]).stderr, &["disabled"]);
     assert_has(with_file(&["tools", "--server", "z"]).stderr, &["no server \"z\"", "\"broken\""]);
+}
+
+#[test]
+fn what_people_really_write_is_neither_refused_nor_lost() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("env"), "A='one\n# two=\"2\"\nthree'").unwrap();
+    let config = load(format!(
+        r#"{{"mcpServers": {{
+            "bridge": {{"command": "x", "url": "", "args": ["Auth:${{OWN_KEY}}"], "env": {{"OWN_KEY": "k"}}}},
+            "lines": {{"command": "x", "envFile": {}, "inner": {{"command": "x", "args": []}}}}}},
+            "outer": {{"command": "x", "args": []}}}}"#,
+        json!(folder.path().join("env"))
+    ));
+    let found: Vec<String> = config.unwrap().entries.iter().map(summary).collect();
+    assert_eq!(
+        found[..2],
+        [
+            "bridge: x|Auth:${OWN_KEY} in / with OWN_KEY=k",
+            "lines: x in / with A=one\n# two=\"2\"\nthree"
+        ]
+    );
+    assert_has(&found[2], &["inner", "check the braces"]);
+    assert_has(&found[3], &["outer", "check the braces"]);
 }

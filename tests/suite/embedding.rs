@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::mpsc;
 use std::time::Instant;
 
-use forkline::connection::{Closed, Driven, Interest, SharedConnection, wait_any};
+use forkline::connection::{Closed, Driven, Interest, SharedConnection, Ticket, wait_any};
 use forkline::process::Exit;
 use forkline::{Connection, Error, Event};
 
@@ -78,7 +78,8 @@ fn an_edge_triggered_loop_can_register_once_and_drive_calls_and_shutdown() {
 fn an_idle_or_finished_connection_does_not_spin() {
     for steps in [&["serve"][..], &["close:2", "serve"], &["read", "reply"]] {
         let mut server = connect(steps);
-        server.call("m", ()).unwrap();
+        server.request("uncollected", ()).unwrap();
+        _ = server.call("m", ());
         let (until, mut wakes) = (Instant::now() + SHORT, 0);
         while Instant::now() < until {
             wait_any([&server], Some(until)).unwrap();
@@ -200,16 +201,18 @@ fn a_shared_connection_serves_the_server_while_the_host_is_idle() {
 #[test]
 fn a_callback_that_calls_its_own_handle_or_panics_hangs_nobody() {
     let mut server = connect(&["read", "say:$PID", "hang"]);
-    let ((give, take), (report, reported)) = (mpsc::channel::<SharedConnection>(), mpsc::channel());
+    let ((give, take), (report, reported)) =
+        (mpsc::channel::<(SharedConnection, Ticket)>(), mpsc::channel());
     let pid = server.child().unwrap().id();
     server.on_event(move |_, _| {
-        report.send(take.recv().unwrap().call("m", ()).unwrap_err()).unwrap();
+        let (shared, ticket) = take.recv().unwrap();
+        report.send([shared.call("m", ()).unwrap_err(), ticket.wait().unwrap_err()]).unwrap();
         panic!("on purpose");
     });
     let shared = server.share().unwrap();
-    give.send(shared.clone()).unwrap();
-    assert!(matches!(shared.call("m", ()), Err(Error::Closed { .. })));
-    assert_has(reported.recv().unwrap(), &["callback"]);
+    give.send((shared.clone(), shared.start("m", (), None).unwrap())).unwrap();
+    assert!(matches!(shared.call("m", ()), Err(Error::Closed { cause: Closed::ThreadFailed, .. })));
+    assert!(matches!(reported.recv().unwrap(), [Error::Deadlock, Error::Deadlock]));
     drop(shared);
     assert_eq!(state(pid), None);
 }
@@ -229,4 +232,28 @@ fn only_sharing_starts_a_thread_and_the_last_clone_ends_it_all() {
         drop(clone);
         assert_eq!((descriptors(), children()), (before.1, vec![]));
     });
+}
+
+#[test]
+fn a_step_reads_even_when_it_has_events_in_hand() {
+    let (ours, mut theirs) = UnixStream::pair().unwrap();
+    let mut connection = Connection::from_fds(ours.try_clone().unwrap(), ours).unwrap();
+    connection.call_within("m", (), std::time::Duration::ZERO).unwrap_err();
+    writeln!(theirs, "hello").unwrap();
+    let mut events = Vec::new();
+    connection.step(|event, _| events.push(describe(event))).unwrap();
+    assert_eq!(events, ["noise hello"]);
+
+    connection.begin_shutdown();
+    connection.tend().unwrap();
+    assert!(connection.is_over(), "with nothing to write there is nothing to wait for");
+}
+
+#[test]
+fn a_shared_connection_gives_the_callback_the_replies_that_have_no_caller() {
+    let (mut server, (sender, receiver)) = (connect(&["serve"]), mpsc::channel());
+    server.on_event(move |event, _| _ = sender.send(describe(event)));
+    let shared = server.share().unwrap();
+    shared.with(|connection| connection.request("m", [1])).unwrap().unwrap();
+    assert_eq!(receiver.recv_timeout(LONG).unwrap(), "reply [1]");
 }

@@ -346,3 +346,36 @@ fn deadlines_hold_while_signals_interrupt_every_wait() {
         });
     });
 }
+
+#[test]
+fn a_busy_host_still_gets_what_a_server_wrote_before_closing_stdin() {
+    let folder = tempfile::tempdir().unwrap();
+    let written = folder.path().join("written");
+    let mut server = connect(&[
+        "read",
+        "close:0",
+        "say:first",
+        "fill:50000:\n",
+        "reply",
+        &format!("touch:{}", written.display()),
+        "hang",
+    ]);
+    let id = server.request("m", [1]).unwrap();
+    _ = server.flush(LONG);
+    eventually(|| written.exists());
+    assert_eq!(next(&mut server), "noise first");
+    // The host's own slowness is the point: it outlasts the wait for an exit.
+    std::thread::sleep(Duration::from_millis(600));
+    assert_eq!(server.wait(id).unwrap().as_bytes(), b"[1]");
+}
+
+#[test]
+fn a_notification_to_a_server_that_died_unseen_reports_the_death() {
+    let mut server = connect(&["err:oops", "exit:3"]);
+    eventually(|| !is_running(server.child().unwrap().id()));
+    eventually(|| {
+        server
+            .notify("m", ())
+            .is_err_and(|error| error.to_string().contains("status 3\n  stderr:\n    oops"))
+    });
+}

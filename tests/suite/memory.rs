@@ -39,7 +39,13 @@ fn memory_stays_under_twice_the_line_limit_plus_the_queue_limit() {
     isolated(|| {
         let limits = Limits { line: 4 << 20, queue: 1 << 20, ..Limits::default() };
         let nearly = format!("fill:{}:x", limits.line - 100);
-        let scripts: [&[&str]; 11] = [
+        let scripts: [&[&str]; 13] = [
+            &["out:{\"jsonrpc\":\"2.0\",\"method\":\"m\",\"id\":\"\\ud800", &nearly, "say:\"}"],
+            &[
+                "out:{\"jsonrpc\":\"2.0\",\"id\":$ID,\"error\":{\"code\":\"",
+                "fill:4000000:\x7f",
+                "say:\"}}",
+            ],
             &["out:{\"jsonrpc\":\"2.0\",\"method\":\"\\n", &nearly, "say:\"}"],
             &["out:{\"\\n", &nearly, "say:\":1}"],
             &["fill:30000000:x"],

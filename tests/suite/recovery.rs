@@ -218,3 +218,12 @@ fn an_id_inside_an_oversized_line_fails_no_call() {
     assert_eq!(server.call("m", [1]).unwrap().as_bytes(), b"[1]");
     assert_eq!(log.lines(), ["TooLong { limit: 100000 }"]);
 }
+
+#[test]
+fn noise_that_leaves_a_brace_open_does_not_swallow_the_reply() {
+    for noise in
+        ["{\n  \"log\": 1\n}", "loading {\n  50% ", "loading {\n ", "{\n  level: 'info'\n}\n "]
+    {
+        assert!(!noise_around(format!("{noise}{RIGHT}")).is_empty());
+    }
+}

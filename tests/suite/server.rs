@@ -209,7 +209,7 @@ fn a_malformed_line_gets_its_error_and_serving_goes_on() {
     let head = r#"{"jsonrpc":"2.0","id":3,"method":"ping","params":"#;
     let (deep, long) = (
         format!("{head}{}{}}}", "[".repeat(100_000), "]".repeat(100_000)),
-        format!("{head}\"{}\"}}", "x".repeat(65 << 20)),
+        format!("{head}\"{}\"}}", "x".repeat(17 << 20)),
     );
     let cases: [(&[u8], i64, Value); 9] = [
         (b"hello", -32700, Value::Null),
@@ -408,7 +408,7 @@ fn when_the_client_has_gone_it_cancels_and_returns_without_sigpipe() {
             let _stdin = keeps_stdin_open.then_some(to_server);
             drop(from_server);
             serving.join().unwrap().unwrap();
-            signals.recv().unwrap();
+            signals.try_recv().expect("the handler has had time to clean up");
         }
     });
 }
@@ -456,4 +456,25 @@ fn nothing_in_the_process_can_touch_the_protocols_stdio() {
             "{stderr}"
         );
     }
+}
+
+#[test]
+fn a_tool_may_take_no_arguments_carry_annotations_and_get_its_progress_token_back_exactly() {
+    let server = Server::new("s", "1").tool("t", "", |(), call| {
+        call.progress(1.0, None, Some("half"));
+        Ok(Output::from("no").failed())
+    });
+    let mut peer = Peer::of(server.with("title", json!("T")).method("x/y", |_, _| Ok(Value::Null)));
+    let tool = &peer.send(request(1, "tools/list", json!({}))).next()["result"]["tools"][0];
+    assert_eq!((&tool["title"], &tool["inputSchema"]["type"]), (&json!("T"), &json!("object")));
+    peer.send(
+        request(2, "tools/call", json!({"name": "t", "_meta": {"progressToken": 7}}))
+            .replace('7', "1.50"),
+    );
+    assert_has(
+        (&mut peer.0).lines().next().unwrap().unwrap(),
+        &[r#"{"progressToken":1.50,"progress":1.0,"message":"half"}"#],
+    );
+    assert_eq!(peer.next()["result"]["isError"], true);
+    assert_eq!(peer.send(request(3, "x/y", json!({}))).next()["error"]["code"], -32603);
 }

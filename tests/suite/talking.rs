@@ -37,7 +37,7 @@ fn answers_in_any_order_reach_their_own_callers() {
     assert!(
         matches!(server.recv(LONG), Ok(Some((Event::Reply { id, result: Ok(_) }, _))) if id == second)
     );
-    assert!(matches!(server.wait(second), Err(Error::Cancelled)));
+    assert!(matches!(server.wait(second), Err(Error::NotInFlight)));
 }
 
 #[test]
@@ -274,4 +274,23 @@ fn outgoing_text_is_exactly_one_line_with_the_same_value() {
             !str::from_utf8(params.as_bytes()).unwrap().contains(['\r', '\u{2028}', '\u{2029}'])
         );
     }
+}
+
+#[test]
+fn a_forgotten_request_leaves_no_reply_and_a_panicking_value_no_half_message() {
+    struct Panics;
+    impl serde::Serialize for Panics {
+        fn serialize<S: serde::Serializer>(&self, _: S) -> Result<S::Ok, S::Error> {
+            panic!("on purpose")
+        }
+    }
+    let mut server = connect(&["serve"]);
+    let id = server.request("m", ()).unwrap();
+    assert!(
+        std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| server.request("m", Panics)))
+            .is_err()
+    );
+    assert_eq!(server.call("m", [1]).unwrap().as_bytes(), b"[1]");
+    server.forget(id);
+    assert!(server.recv(Duration::ZERO).unwrap().is_none());
 }

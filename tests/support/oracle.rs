@@ -69,7 +69,8 @@ pub fn check_scan(line: &[u8]) -> bool {
 
     let [id, params, result, error] =
         ["id", "params", "result", "error"].map(|key| raw(key).unwrap_or(Json::NULL));
-    let has_id = value["id"].is_string() || value["id"].is_number();
+    let has_id =
+        (value["id"].is_string() || value["id"].is_number()) && id.as_bytes().len() <= 4096;
     let expected = match &value["method"] {
         _ if value["jsonrpc"] != "2.0"
             || raw("method").is_some_and(|name| name.as_bytes().len() > 4096) =>
