@@ -60,7 +60,7 @@ impl Lifeline {
             lifeline: None,
             share_memory,
         };
-        Some((sys::spawn(&plan).ok()?.0.without_exit_fd(), heartbeat))
+        Some((sys::spawn(&plan).ok()?.0, heartbeat))
     }
 
     /// Has the keeper kill the group after its grace, if that is `at_least` this long, so that what

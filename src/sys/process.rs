@@ -36,11 +36,6 @@ impl Process {
         self.pidfd.as_ref().map(AsFd::as_fd)
     }
 
-    /// Saves a descriptor on a process whose exit nobody waits for.
-    pub(crate) fn without_exit_fd(self) -> Self {
-        Self { pid: self.pid, pidfd: None }
-    }
-
     /// The status, leaving a dead process unreaped so that its id stays reserved.
     pub(crate) fn peek(&self) -> Status {
         self.wait(libc::WNOHANG | libc::WNOWAIT)
