@@ -105,7 +105,7 @@ impl Recovery {
                     self.findings
                         .push_back(Finding::Noise(Bytes::Lent(rest.start..rest.start + start)));
                 }
-                (self.block, self.depth) = (text[start..].trim_ascii_end().to_vec(), depth);
+                (self.block, self.depth) = (text[start..].to_vec(), depth);
                 self.give_up_at = broken(&self.block, pending).map(|_| now + PATIENCE);
             }
             None => self
@@ -197,7 +197,7 @@ impl Recovery {
     fn continue_block(&mut self, line: &[u8], limit: usize, pending: &Pending) -> Option<usize> {
         let end = self.fits(line).then(|| scan::nested(line, 0, &mut self.depth))?.ok()?;
         let taken = end.unwrap_or(line.len());
-        let mut line = line[..taken].trim_ascii_end();
+        let mut line = &line[..taken];
         self.give_up_at = None;
         if !self.overflowed && self.block.len() + line.len() >= limit {
             let head = mem::take(&mut self.block);

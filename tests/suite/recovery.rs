@@ -227,3 +227,11 @@ fn noise_that_leaves_a_brace_open_does_not_swallow_the_reply() {
         assert!(!noise_around(format!("{noise}{RIGHT}")).is_empty());
     }
 }
+
+#[test]
+fn a_form_feed_between_the_lines_of_a_reply_is_not_passed_over() {
+    for start in ["{\x0c\n", "{\n\"a\":1,\x0c\n"] {
+        let mut server = connect(&["read", &format!("say:{start}{}", &WRONG[1..]), "reply"]);
+        assert_eq!(server.call("m", [1]).unwrap().as_bytes(), b"[1]");
+    }
+}
