@@ -96,9 +96,6 @@ pub fn examine(builder: Builder, command: &Command) -> Report {
     _ = connection::shutdown_all([&mut client]);
 
     let evidence = client.connection().evidence();
-    if !evidence.unfinished.is_empty() {
-        pollution.note(evidence.unfinished.as_bytes());
-    }
     match &*pollution.0.lock().unwrap_or_else(PoisonError::into_inner) {
         (0, _) => report.say("stdout", "clean"),
         (count, first) => {

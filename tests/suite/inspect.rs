@@ -148,8 +148,8 @@ fn doctor_reports_each_problem_with_a_hint() {
     assert_has(&sloppy.stdout, &["polluted", "Starting!", "a warning", "does not exit on EOF"]);
     assert_eq!((sloppy.code, sloppy.stdout.matches("hint:").count()), (Some(0), 2));
 
-    let dead = through(&["doctor"], &["err:KeyError: TOKEN", "exit:1"]);
-    assert_has(&dead.stdout, &["FAILED", "status 1", "KeyError: TOKEN", "hint:"]);
+    let dead = through(&["doctor"], &["out:half", "err:KeyError: TOKEN", "exit:1"]);
+    assert_has(&dead.stdout, &["FAILED", "status 1", "KeyError: TOKEN", "half", "hint:"]);
     assert_eq!(dead.code, Some(1));
     assert_has(
         run(&mut inspect(&["doctor", "--", "no-such-server"])).stdout,
