@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use criterion::{Criterion, Throughput};
+use criterion::Throughput;
 use forkline::Command;
 use forkline::mcp::{Client, Content, Era, SharedClient, ToolCall, ToolResult};
 use forkline::rpc::{JsonBuf, RequestId};
@@ -100,11 +100,10 @@ fn with_rmcp(mut builder: runtime::Builder, in_flight: usize) -> impl FnMut() ->
     }
 }
 
-pub fn call(criterion: &mut Criterion) {
+pub fn call() {
     for (load, in_flight, is_pinned) in LOADS {
         on_cores(is_pinned, || {
             compare(
-                criterion,
                 "call",
                 load,
                 THROUGHPUT,
@@ -122,11 +121,10 @@ pub fn call(criterion: &mut Criterion) {
     }
 }
 
-pub fn serve(criterion: &mut Criterion) {
+pub fn serve() {
     for (load, in_flight, is_pinned) in LOADS {
         on_cores(is_pinned, || {
             compare(
-                criterion,
                 "serve",
                 load,
                 THROUGHPUT,

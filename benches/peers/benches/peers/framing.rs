@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::io::Read;
 
-use criterion::{Criterion, Throughput};
+use criterion::Throughput;
 use forkline::frame::Splitter;
 use forkline::mcp::{Content, Tool, ToolResult};
 use forkline::rpc::Message;
@@ -21,14 +21,13 @@ use crate::corpus::{
     Envelope, READ_SIZE, WORKLOADS, generate, read_until, reads, route, route_with_serde, split,
 };
 
-pub fn all(criterion: &mut Criterion) {
+pub fn all() {
     for workload in WORKLOADS {
         let corpus: &'static [u8] = generate(workload).leak();
         let size = || Throughput::Bytes(corpus.len() as u64);
         let (mut line, mut codec_buffer, mut block) =
             (Vec::new(), BytesMut::new(), vec![0; READ_SIZE]);
         compare(
-            criterion,
             "split",
             workload,
             size(),
@@ -40,7 +39,6 @@ pub fn all(criterion: &mut Criterion) {
             ],
         );
         compare(
-            criterion,
             "route",
             workload,
             size(),
@@ -55,7 +53,6 @@ pub fn all(criterion: &mut Criterion) {
         let (mut transport, mut parse) =
             (|| through_rmcp_transport(corpus), on_lines(corpus, parse_with_rmcp));
         compare(
-            criterion,
             "decode",
             workload,
             size(),

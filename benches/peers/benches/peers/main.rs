@@ -6,35 +6,71 @@ mod corpus;
 mod framing;
 mod processes;
 
-use std::time::Duration;
+use std::sync::{Condvar, Mutex};
+use std::time::{Duration, Instant};
 
-use criterion::{
-    BenchmarkId, Criterion, SamplingMode, Throughput, criterion_group, criterion_main,
-};
+use criterion::{BenchmarkId, Criterion, SamplingMode, Throughput};
 use nix::sched::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 use nix::unistd::Pid;
 
 /// An implementation's name, and one iteration of its work, which returns a checksum.
-type Side<'a> = (&'a str, &'a mut dyn FnMut() -> usize);
+type Side<'a> = (&'a str, &'a mut (dyn FnMut() -> usize + Send));
 
-/// Checks that all sides give the same answer, then measures them one after another.
-fn compare(
-    criterion: &mut Criterion,
-    job: &str,
-    workload: &str,
-    throughput: Throughput,
-    sides: &mut [Side<'_>],
-) {
+/// Lets threads run one at a time, in the order in which they ask.
+#[derive(Default)]
+struct Turns {
+    /// The next ticket to give out, and the one being served.
+    tickets: Mutex<(u64, u64)>,
+    served: Condvar,
+}
+
+impl Turns {
+    fn take<T>(&self, work: impl FnOnce() -> T) -> T {
+        let mut tickets = self.tickets.lock().expect("no panic");
+        let ticket = tickets.0;
+        tickets.0 += 1;
+        drop(self.served.wait_while(tickets, |tickets| tickets.1 != ticket));
+        let outcome = work();
+        self.tickets.lock().expect("no panic").1 += 1;
+        self.served.notify_all();
+        outcome
+    }
+}
+
+/// Checks that all sides give the same answer, then measures them.
+///
+/// A shared machine's speed drifts over seconds. So each side has a criterion on a thread of its
+/// own, and they take their samples in turn, under the same conditions.
+fn compare(job: &str, workload: &str, throughput: Throughput, sides: &mut [Side<'_>]) {
     let answers: Vec<usize> = sides.iter_mut().map(|(_, work)| work()).collect();
     assert!(
         answers.iter().all(|answer| *answer == answers[0] && *answer > 0),
         "{job}/{workload}: {answers:?}"
     );
-    let mut group = criterion.benchmark_group(job);
-    group.throughput(throughput).sampling_mode(SamplingMode::Flat);
-    for (name, work) in sides {
-        group.bench_function(BenchmarkId::new(*name, workload), |bencher| bencher.iter(&mut *work));
-    }
+    let (turns, throughput) = (&Turns::default(), &throughput);
+    std::thread::scope(|scope| {
+        for (name, work) in sides {
+            scope.spawn(move || {
+                let (warm_up, measurement) = (Duration::from_millis(600), Duration::from_secs(4));
+                let criterion = Criterion::default()
+                    .sample_size(60)
+                    .warm_up_time(warm_up)
+                    .measurement_time(measurement);
+                let mut criterion = criterion.nresamples(2000).configure_from_args();
+                let mut group = criterion.benchmark_group(job);
+                group.throughput(throughput.clone()).sampling_mode(SamplingMode::Flat);
+                group.bench_function(BenchmarkId::new(*name, workload), |bencher| {
+                    bencher.iter_custom(|iterations| {
+                        turns.take(|| {
+                            let started = Instant::now();
+                            (0..iterations).for_each(|_| _ = std::hint::black_box(work()));
+                            started.elapsed()
+                        })
+                    });
+                });
+            });
+        }
+    });
 }
 
 /// Runs `work` on one core, with all the threads and processes that it starts, or else on all.
@@ -50,9 +86,17 @@ fn on_cores(only_one: bool, work: impl FnOnce()) {
     sched_setaffinity(this, &all).expect("an affinity");
 }
 
-criterion_group! {
-    name = benches;
-    config = Criterion::default().sample_size(60).warm_up_time(Duration::from_millis(500)).measurement_time(Duration::from_secs(3)).nresamples(5000);
-    targets = framing::all, processes::round_trip, processes::stream, calls::call, calls::serve, processes::spawn
+fn main() {
+    // Otherwise a side that panics would leave the others waiting for their turn.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::exit(1)
+    }));
+    framing::all();
+    processes::round_trip();
+    processes::stream();
+    calls::call();
+    calls::serve();
+    processes::spawn();
 }
-criterion_main!(benches);

@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{self, ChildStdin, ChildStdout, Stdio};
 use std::time::Duration;
 
-use criterion::{Criterion, Throughput};
+use criterion::Throughput;
 use forkline::frame::{Frame, Splitter};
 use forkline::{Command, Connection, Event};
 use nix::fcntl::{FcntlArg, fcntl};
@@ -45,22 +45,21 @@ fn with_bare_cat(work: impl FnOnce(ChildStdin, ChildStdout, Vec<u8>)) {
     cat.wait().expect("a status");
 }
 
-pub fn round_trip(criterion: &mut Criterion) {
+pub fn round_trip() {
     for (workload, is_pinned) in [("round_trip", true), ("round_trip_unpinned", false)] {
         on_cores(is_pinned, || {
             with_bare_cat(|stdin, stdout, block| {
-                compare_round_trips(criterion, workload, stdin, stdout, block)
+                compare_round_trips(workload, stdin, stdout, block)
             })
         });
     }
 }
 
-pub fn stream(criterion: &mut Criterion) {
-    with_bare_cat(|stdin, stdout, block| compare_streams(criterion, stdin, stdout, block));
+pub fn stream() {
+    with_bare_cat(|stdin, stdout, block| compare_streams(stdin, stdout, block));
 }
 
 fn compare_round_trips(
-    criterion: &mut Criterion,
     workload: &str,
     mut bare_in: ChildStdin,
     mut bare_out: ChildStdout,
@@ -69,7 +68,6 @@ fn compare_round_trips(
     let mut connection = Connection::spawn(&Command::new("cat")).expect("cat");
     let message = format!("{{\"jsonrpc\":\"2.0\",\"method\":\"echo\",\"params\":[\"{TEXT}\"]}}\n");
     compare(
-        criterion,
         "cat",
         workload,
         Throughput::Elements(1),
@@ -91,12 +89,7 @@ fn compare_round_trips(
     );
 }
 
-fn compare_streams(
-    criterion: &mut Criterion,
-    mut bare_in: ChildStdin,
-    mut bare_out: ChildStdout,
-    mut block: Vec<u8>,
-) {
+fn compare_streams(mut bare_in: ChildStdin, mut bare_out: ChildStdout, mut block: Vec<u8>) {
     let (corpus, mut splitter) = (generate("source"), Splitter::new());
     let mut child = Command::new("cat").spawn().expect("cat");
     let (mut stdin, mut stdout) =
@@ -104,7 +97,6 @@ fn compare_streams(
     let size = || FcntlArg::F_SETPIPE_SZ(PIPE_SIZE as i32);
     fcntl(&bare_in, size()).and_then(|_| fcntl(&bare_out, size())).expect("larger pipes");
     compare(
-        criterion,
         "cat",
         "stream",
         Throughput::Bytes((PASSES * corpus.len()) as u64),
@@ -126,7 +118,7 @@ fn compare_streams(
     );
 }
 
-pub fn spawn(criterion: &mut Criterion) {
+pub fn spawn() {
     let ours = |command: &Command| usize::from(command.spawn().expect("true").shutdown().success());
     let theirs = |command: &mut process::Command| {
         usize::from(command.spawn().expect("true").wait().expect("a status").success())
@@ -140,7 +132,6 @@ pub fn spawn(criterion: &mut Criterion) {
     for (host, resident) in [("small_host", 0), ("large_host", 2 << 30)] {
         let ballast = black_box(vec![1_u8; resident]);
         compare(
-            criterion,
             "spawn",
             host,
             Throughput::Elements(1),
