@@ -48,6 +48,9 @@ fn framing(criterion: &mut Criterion) {
 }
 
 /// One long line in 1 KiB reads, split and routed. Ten times the size should cost ten times the time.
+///
+/// glibc recycles the smaller buffer but maps fresh pages for the larger. Run with
+/// `MALLOC_MMAP_THRESHOLD_=131072` to give both fresh pages.
 fn long_line(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("long_line");
     for mebibytes in [6, 60] {

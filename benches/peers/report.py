@@ -3,6 +3,7 @@
 
 import json
 import math
+import statistics
 import sys
 from pathlib import Path
 
@@ -27,6 +28,7 @@ ROWS: list[tuple[str, list[str], str, list[str], float | None]] = [
     ("spawn", ["large_host"], "forkline", ["std_fork"], 30),
     ("decode", CORPORA, "forkline", ["rmcp_on_our_splitter"], None),
     ("cat", ["round_trip_unpinned"], "forkline", ["bare_pipe"], None),
+    ("cat", ["round_trip", "round_trip_unpinned"], "forkline_same_session", ["bare_pipe"], None),
     ("call", ["serial_unpinned", "pipelined_pinned"], "forkline", RMCP, None),
     ("serve", ["serial_unpinned", "pipelined_pinned"], "forkline", RMCP, None),
     ("call", ["serial", "pipelined"], "forkline_shared", RMCP, None),
@@ -34,16 +36,17 @@ ROWS: list[tuple[str, list[str], str, list[str], float | None]] = [
 ]
 
 
-def fastest(directory: Path) -> dict[str, tuple[float, str]]:
-    """Each benchmark's fastest sample, in nanoseconds and as text."""
+def measured(directory: Path) -> dict[str, tuple[float, str, float]]:
+    """Each benchmark's fastest sample, in nanoseconds and as text, and its median."""
     found = {}
     for path in directory.glob("**/new/benchmark.json"):
         about, sample = json.loads(path.read_text()), json.loads(path.with_name("sample.json").read_text())
-        time = min(total / count for total, count in zip(sample["times"], sample["iters"]))
+        samples = [total / count for total, count in zip(sample["times"], sample["iters"])]
+        time = min(samples)
         ((unit, amount),) = about["throughput"].items()
         each = time / amount / 1000
         text = f"{amount / time:.3g} GB/s" if unit == "Bytes" else f"{each:.1f} µs" if each < 100 else f"{each / 1000:.3g} ms"
-        found[about["full_id"]] = (time, text)
+        found[about["full_id"]] = (time, text, statistics.median(samples))
     return found
 
 
@@ -69,15 +72,17 @@ def chart(bars: list[tuple[str, float, float]]) -> str:
 
 
 def main(directory: str, picture: str) -> None:
-    times, bars = fastest(Path(directory)), []
-    print("| benchmark | forkline | peer | its speed | ratio | target |\n|---|--:|---|--:|--:|---|")
+    times, bars = measured(Path(directory)), []
+    print("| benchmark | forkline | peer | its speed | ratio | by medians | target |\n|---|--:|---|--:|--:|--:|---|")
     for group, workloads, side, peers, target in ROWS:
         for workload in workloads:
             peer = min(peers, key=lambda name: times[f"{group}/{name}/{workload}"])
-            (ours, our_text), (theirs, their_text) = (times[f"{group}/{name}/{workload}"] for name in (side, peer))
+            ours, our_text, our_median = times[f"{group}/{side}/{workload}"]
+            theirs, their_text, _ = times[f"{group}/{peer}/{workload}"]
+            by_medians = min(times[f"{group}/{name}/{workload}"][2] for name in peers) / our_median
             name, ratio = f"{group} {workload}{side.removeprefix('forkline').replace('_', ', ', 1).replace('_', ' ')}", theirs / ours
             verdict = "" if target is None else f"{target:g}" + (", **missed**" if ratio < target else "")
-            print(f"| {name} | {our_text} | {peer} | {their_text} | {ratio:.2f} | {verdict} |")
+            print(f"| {name} | {our_text} | {peer} | {their_text} | {ratio:.2f} | {by_medians:.2f} | {verdict} |")
             if target is not None:
                 bars.append((f"{name}, beside {peer}", ratio, target))
     Path(picture).write_text(chart(bars))

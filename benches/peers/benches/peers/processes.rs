@@ -59,28 +59,33 @@ pub fn stream() {
     with_bare_cat(|stdin, stdout, block| compare_streams(stdin, stdout, block));
 }
 
+fn echoing(cat: &Command) -> impl FnMut() -> usize + use<> {
+    let mut connection = Connection::spawn(cat).expect("cat");
+    move || {
+        connection.notify("echo", [TEXT]).expect("a write");
+        let Ok(Some((Event::Notification { params, .. }, _))) =
+            connection.recv(Duration::from_secs(60))
+        else {
+            panic!("no echo")
+        };
+        params.as_bytes().len() - "[\"\"]".len()
+    }
+}
+
 fn compare_round_trips(
     workload: &str,
     mut bare_in: ChildStdin,
     mut bare_out: ChildStdout,
     mut block: Vec<u8>,
 ) {
-    let mut connection = Connection::spawn(&Command::new("cat")).expect("cat");
     let message = format!("{{\"jsonrpc\":\"2.0\",\"method\":\"echo\",\"params\":[\"{TEXT}\"]}}\n");
     compare(
         "cat",
         workload,
         Throughput::Elements(1),
         &mut [
-            ("forkline", &mut || {
-                connection.notify("echo", [TEXT]).expect("a write");
-                let Ok(Some((Event::Notification { params, .. }, _))) =
-                    connection.recv(Duration::from_secs(60))
-                else {
-                    panic!("no echo")
-                };
-                params.as_bytes().len() - "[\"\"]".len()
-            }),
+            ("forkline", &mut echoing(&Command::new("cat"))),
+            ("forkline_same_session", &mut echoing(Command::new("cat").new_session(false))),
             ("bare_pipe", &mut || {
                 bare_in.write_all(message.as_bytes()).expect("a write");
                 bare_out.read(&mut block).expect("a read") + TEXT.len() - message.len()
