@@ -56,7 +56,7 @@ pub fn round_trip() {
 }
 
 pub fn stream() {
-    with_bare_cat(|stdin, stdout, block| compare_streams(stdin, stdout, block));
+    with_bare_cat(compare_streams);
 }
 
 fn echoing(cat: &Command) -> impl FnMut() -> usize + use<> {
