@@ -129,15 +129,12 @@ fn state(entry: &Object<'_>, variables: &mut Variables<'_>) -> Result<State, Pro
     }
     let has_rules = field(entry, "sandbox")
         .is_some_and(|rules| rules.as_boolean_lit().is_none_or(|flag| flag.value));
-    match flag(entry, "sandboxEnabled")? {
-        Some(true) => {
-            problem("sandboxEnabled", "it asks for a sandbox, and will not be run without one")
-        }
-        None if has_rules => {
-            problem("sandbox", "it asks for a sandbox, and will not be run without one")
-        }
-        _ => Ok(State::Ready(Box::new(command(entry, variables)?))),
-    }
+    let asking = match flag(entry, "sandboxEnabled")? {
+        Some(true) => "sandboxEnabled",
+        None if has_rules => "sandbox",
+        _ => return Ok(State::Ready(Box::new(command(entry, variables)?))),
+    };
+    problem(asking, "it asks for a sandbox, and will not be run without one")
 }
 
 fn command(entry: &Object<'_>, variables: &mut Variables<'_>) -> Result<Command, Problem> {

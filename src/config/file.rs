@@ -184,17 +184,17 @@ fn parse(text: &str) -> Result<Option<Value<'_>>, ParseError> {
 }
 
 fn explain(error: &ParseError, text: &str) -> FileProblem {
-    if parse(&text.replace(['“', '”', '„', '‘', '’'], "\""))
+    const CURLY_QUOTES: [char; 5] = ['“', '”', '„', '‘', '’'];
+    let rest = text.get(error.range().start..).unwrap_or_default();
+    if parse(&text.replace(CURLY_QUOTES, "\""))
         .err()
         .is_none_or(|other| other.line_display() > error.line_display())
-        || text
-            .get(error.range().start..)
-            .is_some_and(|rest| rest.starts_with(['“', '”', '„', '‘', '’']))
+        || rest.starts_with(CURLY_QUOTES)
     {
         FileProblem::CurlyQuotes
     } else if ["\n}", ""].iter().any(|end| parse(&format!("{{{text}{end}")).is_ok()) {
         FileProblem::MissingBraces
-    } else if text.get(error.range().start..).is_some_and(|rest| rest.starts_with("```")) {
+    } else if rest.starts_with("```") {
         FileProblem::Syntax("a Markdown code fence (```) was pasted in; remove it".into())
     } else {
         FileProblem::Syntax(error.kind().to_string())

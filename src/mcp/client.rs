@@ -229,7 +229,9 @@ impl Client {
             Event::Closed(error) if is_connecting => failure = Some(error),
             event => {
                 is_connecting &= !matches!(event, Event::Ready(_));
-                on_event.iter_mut().zip([event]).for_each(|(callback, event)| callback(event));
+                if let Some(callback) = &mut on_event {
+                    callback(event);
+                }
             }
         });
         (self.held, self.on_event, self.failure) =

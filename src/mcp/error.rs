@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{LEGACY_VERSIONS, MODERN_VERSION};
+use super::{Era, versions};
 use crate::rpc::{RpcError, SendError};
 use crate::{Printable, connection};
 
@@ -34,9 +34,8 @@ pub enum Error {
 }
 
 impl Error {
-    pub(super) fn no_common_version(era: Option<super::Era>, server: Vec<String>) -> Self {
-        let all = [MODERN_VERSION].into_iter().chain(LEGACY_VERSIONS);
-        let client = all.filter(|version| era.is_none_or(|era| super::Era::of(version) == era));
+    pub(super) fn no_common_version(era: Option<Era>, server: Vec<String>) -> Self {
+        let client = versions().filter(|version| era.is_none_or(|era| Era::of(version) == era));
         Error::NoCommonVersion { client: client.map(String::from).collect(), server }
     }
 }

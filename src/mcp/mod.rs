@@ -33,6 +33,7 @@ pub use event::{Change, Event};
 pub use input::Input;
 pub use requests::ToolCall;
 pub use shared::SharedClient;
+pub(crate) use types::versions;
 pub use types::{Content, Era, LEGACY_VERSIONS, MODERN_VERSION, ServerInfo, Tool, ToolResult};
 
 /// Names that revision 2026-07-28 gives to `_meta` members and errors.

@@ -13,6 +13,11 @@ pub const MODERN_VERSION: &str = "2026-07-28";
 /// The revisions that begin with `initialize`, newest first.
 pub const LEGACY_VERSIONS: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
 
+/// Every revision, newest first.
+pub(crate) fn versions() -> impl Iterator<Item = &'static str> {
+    [MODERN_VERSION].into_iter().chain(LEGACY_VERSIONS)
+}
+
 /// The two families of MCP revisions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Era {
@@ -201,6 +206,10 @@ impl TryFrom<JsonBuf> for ToolResult {
             return Err(Error::Protocol("the server's result for the tool has no content".into()));
         }
         let mut raw_blocks: Option<Vec<Json<'_>>> = None;
+        let mut raw_block = |index: usize| {
+            let all = || raw.as_json().get("content").unwrap_or(Json::NULL).elements().collect();
+            raw_blocks.get_or_insert_with(all).get(index).unwrap_or(&Json::NULL).to_buf()
+        };
         let typed =
             content.unwrap_or_default().into_iter().enumerate().map(|(index, block)| {
                 match (&*block.kind, block.text, block.data, block.mime_type) {
@@ -208,22 +217,7 @@ impl TryFrom<JsonBuf> for ToolResult {
                     ("image", _, Some(Value::String(data)), Some(Value::String(mime_type))) => {
                         Content::Image { data, mime_type }
                     }
-                    _ => {
-                        let all = || {
-                            raw.as_json()
-                                .get("content")
-                                .into_iter()
-                                .flat_map(Json::elements)
-                                .collect()
-                        };
-                        Content::Other(
-                            raw_blocks
-                                .get_or_insert_with(all)
-                                .get(index)
-                                .unwrap_or(&Json::NULL)
-                                .to_buf(),
-                        )
-                    }
+                    _ => Content::Other(raw_block(index)),
                 }
             });
         Ok(Self { content: typed.collect(), is_error: is_error.unwrap_or(false), raw })

@@ -11,7 +11,7 @@ use super::call::Control;
 use super::replies::{Address, Replies};
 use super::{Call, Output, Server};
 use crate::frame::Frame;
-use crate::mcp::{Era, LEGACY_VERSIONS, MODERN_VERSION, modern};
+use crate::mcp::{Era, LEGACY_VERSIONS, MODERN_VERSION, modern, versions};
 use crate::rpc::{Envelope, Flaw, Json, JsonBuf, Message, RpcError};
 
 pub(super) const BUILT_IN: [&str; 5] =
@@ -52,6 +52,13 @@ impl Job {
 pub(super) struct Running {
     pub id: JsonBuf,
     pub control: Control,
+}
+
+/// What becomes of a valid request.
+enum Routed {
+    Handler(Target),
+    /// A built-in method's result.
+    Answered(Value),
 }
 
 enum Target {
@@ -143,7 +150,7 @@ impl Dispatcher {
     fn accept_message(&self, text: &[u8], address: &Address, work: &mut Vec<Work>) {
         match Message::parse(text) {
             Ok(Message::Request { id, method, params }) => match self.route(&method, params) {
-                Ok((era, Ok(target))) => {
+                Ok((era, Routed::Handler(target))) => {
                     let running =
                         Arc::new(Running { id: id.to_buf(), control: Control::default() });
                     work.push(Work::Run(Job {
@@ -154,7 +161,7 @@ impl Dispatcher {
                         era,
                     }));
                 }
-                Ok((era, Err(result))) => {
+                Ok((era, Routed::Answered(result))) => {
                     address.answer(&self.replies, Some(id), Ok(self.complete(result, &method, era)))
                 }
                 Err(error) => address.answer(&self.replies, Some(id), Err::<(), _>(&error)),
@@ -168,15 +175,10 @@ impl Dispatcher {
         }
     }
 
-    /// A request's era, and either the handler to run or the result itself.
-    fn route(
-        &self,
-        method: &str,
-        params: Json<'_>,
-    ) -> Result<(Era, Result<Target, Value>), RpcError> {
+    fn route(&self, method: &str, params: Json<'_>) -> Result<(Era, Routed), RpcError> {
         let [meta, name] = params.get_each(["_meta", "name"]);
         let era = era_of(meta.unwrap_or(Json::NULL))?;
-        let Server { tools, methods, identity, .. } = &self.server;
+        let Server { tools, identity, .. } = &self.server;
         let result = match (method, era) {
             ("tools/call", _) => {
                 let name =
@@ -185,13 +187,13 @@ impl Dispatcher {
                     .iter()
                     .position(|tool| tool.name == name)
                     .ok_or_else(|| invalid(format!("unknown tool: {name:.100}")))?;
-                return Ok((era, Ok(Target::Tool(tool))));
+                return Ok((era, Routed::Handler(Target::Tool(tool))));
             }
             ("tools/list", _) => {
                 json!({"tools": tools.iter().map(|tool| &tool.definition).collect::<Vec<&Value>>()})
             }
             ("server/discover", Era::Modern) => {
-                self.introduce(json!({"supportedVersions": versions()}))
+                self.introduce(json!({"supportedVersions": Value::from_iter(versions())}))
             }
             ("server/discover", Era::Legacy) => {
                 return Err(invalid(format!(
@@ -209,14 +211,14 @@ impl Dispatcher {
             }
             ("ping", Era::Legacy) => json!({}),
             _ => {
-                let index = methods
-                    .iter()
-                    .position(|(known, _)| known == method)
+                let index = self
+                    .server
+                    .find_method(method)
                     .ok_or_else(|| RpcError::method_not_found(method))?;
-                return Ok((era, Ok(Target::Method(index))));
+                return Ok((era, Routed::Handler(Target::Method(index))));
             }
         };
-        Ok((era, Err(result)))
+        Ok((era, Routed::Answered(result)))
     }
 
     fn introduce(&self, mut result: Value) -> Value {
@@ -225,9 +227,8 @@ impl Dispatcher {
             ("prompts/list", "prompts"),
             ("completion/complete", "completions"),
         ];
-        let served = implied
-            .into_iter()
-            .filter(|(method, _)| self.server.methods.iter().any(|(known, _)| known == method));
+        let served =
+            implied.into_iter().filter(|(method, _)| self.server.find_method(method).is_some());
         result["capabilities"] = served
             .map(|(_, capability)| capability)
             .chain(["tools"])
@@ -319,16 +320,14 @@ fn era_of(meta: Json<'_>) -> Result<Era, RpcError> {
         [Some(version), _] => match version.text() {
             Some(version) if LEGACY_VERSIONS.contains(&&*version) => Ok(Era::Legacy),
             Some(version) => Err(RpcError {
-                data: Some(json!({"supported": versions(), "requested": version})),
+                data: Some(
+                    json!({"supported": Value::from_iter(versions()), "requested": version}),
+                ),
                 ..RpcError::new(modern::UNSUPPORTED_VERSION, "unsupported protocol version")
             }),
             None => Err(invalid(format!("{} must be a string", modern::VERSION_KEY))),
         },
     }
-}
-
-fn versions() -> Vec<&'static str> {
-    [MODERN_VERSION].into_iter().chain(LEGACY_VERSIONS).collect()
 }
 
 fn invalid(message: impl Into<String>) -> RpcError {

@@ -224,13 +224,15 @@ impl Server {
         method: &str,
         handler: impl Fn(Json<'_>, Call<'_>) -> Result<Value, RpcError> + Send + Sync + 'static,
     ) -> Self {
-        if super::dispatch::BUILT_IN.contains(&method)
-            || self.methods.iter().any(|(known, _)| known == method)
-        {
+        if super::dispatch::BUILT_IN.contains(&method) || self.find_method(method).is_some() {
             self.mistake.get_or_insert(format!("the method {method:?} is served already"));
         }
         self.methods.push((method.to_owned(), Box::new(handler)));
         self
+    }
+
+    pub(super) fn find_method(&self, method: &str) -> Option<usize> {
+        self.methods.iter().position(|(known, _)| known == method)
     }
 
     /// [Claims](super::claim_stdio) stdin and stdout, and [serves](Self::serve) on them.
